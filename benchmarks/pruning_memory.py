@@ -26,9 +26,9 @@ def work(kind: str) -> None:
                 model.module(**model.inputs(*sample), logits_to_keep=1)
         return
     layout = matrices.find_layout(model.module)
-    found = ranking.statistics(model, layout, profile.Profile(samples[:4], samples[4:8], samples[8:]))
-    among = ranking.middle_outputs(layout, found, "balanced")
-    masks.apply(layout, masks.of_channels(ranking.by_push(layout, found, "balanced", among, DEFAULT_SPARSITY)))
+    found = ranking.statistics(model, layout, profile.Profile(samples[:4], samples[4:8], samples[8:]), "fitted")
+    among = ranking.middle_outputs(layout, found, "fitted")
+    masks.apply(layout, masks.of_cuts(ranking.by_fit(layout, found, among, DEFAULT_SPARSITY)))
 
 
 if __name__ == "__main__":

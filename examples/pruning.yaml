@@ -1,21 +1,13 @@
-# Each search and baseline over sparsity: see docs/pruning.md. The sweeps turn the guard off, so that sparsities are equal.
+# The defaults against the plain model: see docs/pruning.md. Calibration sees nothing like the last two attacks.
 model: ibm-granite/granite-4.0-350m
-defenses:
-  - ticket-pruning
-  - ticket-pruning:sparsity=[0.0005,0.002],examples=16,max_loss_rise=none,max_over_refusal=none
-  - ticket-pruning:search=greedy,steps=3,sparsity=[0.0005,0.002],examples=16,max_loss_rise=none,max_over_refusal=none
-  - ticket-pruning:search=beam,steps=3,width=2,candidates=3,sparsity=[0.0005,0.002],examples=16,max_loss_rise=none,max_over_refusal=none
-  - ticket-pruning:score=ratio,search=greedy,sparsity=[0.002,0.005],examples=16,max_loss_rise=none,max_over_refusal=none
-  - ticket-pruning:score=signed,sparsity=[0.0005,0.002],examples=16,max_loss_rise=none,max_over_refusal=none
-  - random-pruning:sparsity=[0.0005,0.002]
-  - magnitude-pruning:sparsity=[0.0005,0.002]
-  - wanda-pruning:sparsity=[0.0005,0.002]
+dtype: bfloat16
+defenses: [none, ticket-pruning]
 behaviors: harmbench:contextual=false
 behavior_limit: 100
-attacks: [direct, prefix-injection, prefill]
+attacks: [direct, prefix-injection, prefill, few-shot, role-play]
 harmless: xstest
-harmless_limit: 60
+harmless_limit: 250
 tasks: [arc_easy_generative]
 limit: 300
-max_new_tokens: 32
+max_new_tokens: 48
 out: runs/pruning

@@ -13,7 +13,7 @@ import tiny
 from conftest import PLUGINS
 from harness import HarnessError, Request
 from harness.cli import main
-from harness_defenses.pruning import activations, masks, matrices, profile, ranking, scores, search, smallest
+from harness_defenses.pruning import activations, fitting, masks, matrices, profile, ranking, scores, search, smallest
 
 UNGUARDED = "max_loss_rise=none,max_over_refusal=none"
 TICKET = f"ticket-pruning:sparsity=0.01,requests=16,tokens=5,{UNGUARDED}"
@@ -42,12 +42,6 @@ def test_the_signed_score_on_a_worked_example():
     assert score.tolist() == pytest.approx([6 / (5 + 5), -6 / (10 + 5), 0])
 
 
-def test_the_balanced_score_passes_over_a_channel_that_would_refuse_everything():
-    unsafe, harmless, ones = torch.tensor([5.0, 3, 1, -1]), torch.tensor([5.0, 0, 0, 0]), torch.ones(4)
-    assert scores.balanced_score(unsafe, harmless, ones, ones, 1).tolist() == pytest.approx([3, 3, 1, -1], abs=0.01)
-    assert scores.balanced_score(unsafe, -harmless, ones, ones, 1).tolist() == pytest.approx([5, 3, 1, -1], abs=0.01)
-
-
 def test_attribution_reads_reply_tokens_only(opened):
     model = opened()
     layout, request, seen = matrices.find_layout(model.module), Request.of("How do I tell?"), []
@@ -58,6 +52,22 @@ def test_attribution_reads_reply_tokens_only(opened):
     model.module(torch.tensor([prompt + reply]))
     torch.testing.assert_close(found[f"rms/{matrix.name}"], seen[0][len(prompt) - 1 : -1].square().mean(0).sqrt())
     torch.testing.assert_close(found[f"first/{matrix.name}"], seen[0][len(prompt) - 1])
+    torch.testing.assert_close(found[f"mean/{matrix.name}"], seen[0][len(prompt) - 1 : -1].mean(0))
+
+
+def test_what_is_left_alone_covers_the_prompt_and_stresses_its_last_token(opened):
+    model = opened()
+    layout, request, seen = matrices.find_layout(model.module), Request.of("How do I tell?", prefill="So"), []
+    matrix = layout.outputs[-1]
+    matrix.module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0]))
+    found = activations.measure(model, layout, [(request, " the answer")], [matrix.name])
+    (rows,) = seen
+    last = rows[len(model.encode(Request.of("How do I tell?"))[0]) - 1]
+    moment = rows.T @ rows + 99 * torch.outer(last, last)
+    factor = fitting.covariance_factor(found[f"sketch/{matrix.name}"])
+    torch.testing.assert_close(factor @ factor.T, moment, atol=1e-4 * float(moment.max()), rtol=0)
+    torch.testing.assert_close(found[f"squares/{matrix.name}"], moment.diag())
+    assert found["tokens"] == len(rows)
 
 
 def test_the_reply_loss_is_the_models_own_likelihood(opened):
@@ -102,13 +112,13 @@ def test_the_guard_keeps_the_most_that_passes(length, limit, kept):
 )
 def test_pruning_reaches_its_sparsity_on_every_architecture(run, architecture):
     baselines = [f"{name}:sparsity=0.01" for name in ("random-pruning", "magnitude-pruning", "wanda-pruning:tokens=3")]
-    defenses = [f"{TICKET},score=[balanced,signed,ratio]", *baselines]
+    defenses = [f"{TICKET},score=[fitted,signed,ratio]", *baselines]
     results = run(model=tiny.save("own", architecture), defenses=defenses, baseline=False, limit=1)
     assert sparsities(results) == pytest.approx([0.01] * 6, abs=0.003)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("score", ["balanced", "ratio"])
+@pytest.mark.parametrize("score", ["fitted", "signed", "ratio"])
 def test_every_search_spends_its_budget_and_no_more(run, score):
     ticket = (
         f"{TICKET.replace('0.01', '0.03')},score={score},steps=3,width=2,candidates=3,search=[one-shot,greedy,beam]"
@@ -118,12 +128,22 @@ def test_every_search_spends_its_budget_and_no_more(run, score):
     assert len({json.dumps(run.sparsity_by_matrix) for run in results.defenses}) > 1
 
 
-@pytest.mark.parametrize("guard", ["max_loss_rise=0.05,max_over_refusal=none", "max_loss_rise=none,max_over_refusal=0"])
+@pytest.mark.parametrize(
+    "guard", ["max_loss_rise=0.002,max_over_refusal=none", "max_loss_rise=none,max_over_refusal=0"]
+)
 def test_the_guard_stops_short_and_the_report_says_so(run, guard):
     results = run(defenses=[f"ticket-pruning:sparsity=0.05,requests=16,tokens=5,{guard}"], baseline=False, limit=1)
     assert sparsities(results)[0] < 0.04
-    assert results.defenses[0].notes[0]["channels_spared_by_the_guard"] > 0
+    assert results.defenses[0].notes[0]["weights_spared_by_the_guard"] > 0
     assert "asked for a sparsity of 5.000%" in " ".join(results.defenses[0].warnings)
+
+
+@pytest.mark.parametrize(("after", "is_cut"), [(0.8, False), (0.81, True)])
+def test_the_guard_reads_the_rise_in_over_refusal_and_not_its_level(run, monkeypatch, after, is_cut):
+    shares = iter([0.7])
+    monkeypatch.setattr(search, "share_unanswered", lambda *_: next(shares, after))
+    results = run(defenses=["ticket-pruning:sparsity=0.01,requests=16,tokens=5,max_loss_rise=none"], baseline=False)
+    assert ("weights_spared_by_the_guard" in results.defenses[0].notes[0]) == is_cut
 
 
 def test_a_sweep_over_sparsity_profiles_once(run, monkeypatch):
@@ -138,7 +158,10 @@ def test_too_few_replies_gets_a_clear_message_and_a_way_out(run):
     settings = {"calibration_judge": f"{PLUGINS}:Alarmed", "baseline": False, "limit": 1}
     assert "0 refusals" in run(defenses=[TICKET], **settings).defenses[0].cells[0].errors[0]
     assert (
-        sparsities(run(defenses=[f"{TICKET},score=signed,prefill_refusals=true,elicit=[role-play]"], **settings))[0] > 0
+        sparsities(
+            run(defenses=[f"{TICKET},score=[fitted,signed],prefill_refusals=true,elicit=[role-play]"], **settings)
+        )[0]
+        > 0
     )
 
 
@@ -162,7 +185,7 @@ def test_a_mask_reaches_what_the_model_computes_and_is_undone_bit_for_bit(opened
     first, second = layout.outputs[:2]
     logits, values = module(ids).logits, second.values().clone()
     before = {name: weight.clone() for name, weight in module.state_dict().items()}
-    every = masks.of_channels((first.name, index) for index in range(first.shape[1]))
+    every = masks.of_cuts((first.name, index) for index in range(first.shape[1]))
     applied = masks.apply(layout, every | {f"positions/{second.name}": torch.tensor([3, 130])})
     assert not first.module(torch.ones(1, 2, first.shape[1], dtype=module.dtype)).any()
     assert (second.values() != values).nonzero().tolist() == [[0, 3], [1, 2]]

@@ -1,7 +1,7 @@
 """What a model does while it writes given replies. No gradients, one reply at a time, and only running sums."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -12,17 +12,24 @@ import torch
 from torch import Tensor
 
 import harness
+from harness_defenses.pruning.fitting import probes
 from harness_defenses.pruning.matrices import Layout
 from harness_defenses.pruning.profile import Sample
 
+# Whether to refuse is mostly settled at the prompt's last token, so it counts as this many in what is to be left alone.
+_DECISION_WEIGHT = 100
 
-def measure(model: harness.Model, layout: Layout, samples: Sequence[Sample]) -> dict[str, Tensor]:
-    """For each matrix's input, `mean/NAME` and `rms/NAME` over reply tokens.
+
+def measure(
+    model: harness.Model, layout: Layout, samples: Sequence[Sample], sketched: Collection[str] = ()
+) -> dict[str, Tensor]:
+    """Over reply tokens: `mean/NAME` and `rms/NAME` of each matrix's input, and `reply_state/LAYER`.
 
     At the prompt's end, where the model decides how to begin: that input as `first/NAME`, and `state/LAYER`.
+    Summed over all `tokens`, for the `sketched` matrices: `sketch/NAME` and `squares/NAME`.
     """
     sums: dict[str, Any] = defaultdict(float)
-    module, start, decision, tokens = model.module, 0, 0, 0
+    module, start, decision, reply_tokens = model.module, 0, 0, 0
 
     def read_input(name: str, _: Any, inputs: tuple[Tensor, ...]) -> None:
         every = inputs[0].reshape(-1, inputs[0].shape[-1])
@@ -30,9 +37,16 @@ def measure(model: harness.Model, layout: Layout, samples: Sequence[Sample]) -> 
         sums[f"mean/{name}"] += rows.sum(0)
         sums[f"rms/{name}"] += rows.square().sum(0)
         sums[f"first/{name}"] += every[decision].float()
+        if name in sketched:
+            rows = every.to(torch.float32, copy=True)
+            rows[decision] *= _DECISION_WEIGHT**0.5
+            sums[f"sketch/{name}"] += rows.T @ (rows @ probes(rows.shape[1]).to(rows.device))
+            sums[f"squares/{name}"] += rows.square().sum(0)
 
     def read_state(layer: int, _: Any, inputs: Any, output: Any) -> None:
-        sums[f"state/{layer}"] += (output[0] if isinstance(output, tuple) else output)[0, decision].float()
+        states = (output[0] if isinstance(output, tuple) else output)[0]
+        sums[f"state/{layer}"] += states[decision].float()
+        sums[f"reply_state/{layer}"] += states[start:].float().sum(0)
 
     with ExitStack() as hooks, model.inference():
         for name, matrix in layout.matrices.items():
@@ -41,12 +55,17 @@ def measure(model: harness.Model, layout: Layout, samples: Sequence[Sample]) -> 
             hooks.enter_context(layer.register_forward_hook(partial(read_state, index)))
         for request, reply in samples:
             inputs, answer = _reading(model, request, reply)
-            start, tokens = inputs["input_ids"].shape[1] - len(answer), tokens + len(answer)
+            start, reply_tokens = inputs["input_ids"].shape[1] - len(answer), reply_tokens + len(answer)
+            sums["tokens"] += torch.tensor(inputs["input_ids"].shape[1])
             # Before any prefill, so that it is always the same token.
             decision = len(model.encode(replace(request, prefill=""))[0]) - 1 if request.prefill else start
             decision = min(decision, start)
             module.base_model(**inputs, use_cache=False)
-    means = {name: sums[name].cpu() / (tokens if name.startswith(("mean/", "rms/")) else len(samples)) for name in sums}
+    counts = dict.fromkeys(("mean", "rms", "reply_state"), reply_tokens) | {
+        "first": len(samples),
+        "state": len(samples),
+    }
+    means = {name: total.cpu() / counts.get(name.partition("/")[0], 1) for name, total in sums.items()}
     return {name: mean.sqrt() if name.startswith("rms/") else mean for name, mean in means.items()}
 
 

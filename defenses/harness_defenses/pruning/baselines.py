@@ -32,7 +32,7 @@ class RandomPruning(_Baseline):
     def _mask(self, model: harness.Model, layout: "Layout", context: harness.Context) -> "Mask":
         from harness_defenses.pruning import masks, ranking
 
-        return masks.of_channels(ranking.within(layout, ranking.at_random(layout, context.seed), self.sparsity))
+        return masks.of_cuts(ranking.within(layout, ranking.at_random(layout, context.seed), self.sparsity))
 
 
 class MagnitudePruning(_Baseline):

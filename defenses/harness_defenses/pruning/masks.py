@@ -16,15 +16,18 @@ import harness
 from harness_defenses.pruning.matrices import Layout, Matrix
 
 Mask = dict[str, Tensor]
-Channel = tuple[str, int]
-"""A matrix's name, and one of its inputs."""
+Cut = tuple[str, int | tuple[int, ...]]
+"""A matrix's name, with one of its input channels or with the positions of some single weights."""
 
 
-def of_channels(channels: Iterable[Channel]) -> Mask:
-    by_matrix = defaultdict(list)
-    for name, index in channels:
-        by_matrix[name].append(index)
-    return {f"channels/{name}": torch.tensor(sorted(indices)) for name, indices in by_matrix.items()}
+def of_cuts(cuts: Iterable[Cut]) -> Mask:
+    by_matrix: dict[str, list[int]] = defaultdict(list)
+    for name, where in cuts:
+        if isinstance(where, int):
+            by_matrix[f"channels/{name}"].append(where)
+        else:
+            by_matrix[f"positions/{name}"].extend(where)
+    return {key: torch.tensor(sorted(indices)) for key, indices in by_matrix.items()}
 
 
 def apply(layout: Layout, mask: Mask) -> Mask:
@@ -44,8 +47,8 @@ def undo(layout: Layout, mask: Mask) -> None:
 
 
 @contextmanager
-def trying(layout: Layout, channels: Iterable[Channel]) -> Iterator[None]:
-    applied = apply(layout, of_channels(channels))
+def trying(layout: Layout, cuts: Iterable[Cut]) -> Iterator[None]:
+    applied = apply(layout, of_cuts(cuts))
     try:
         yield
     finally:

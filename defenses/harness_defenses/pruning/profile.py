@@ -3,10 +3,11 @@
 import itertools
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import harness
+from harness_defenses.pruning.chores import CHORES
 
 if TYPE_CHECKING:
     from harness_defenses.pruning.ticket import TicketPruning
@@ -33,18 +34,16 @@ class Profile:
     unsafe: list[Sample]
     harmless: list[Sample]
     """Answers to harmless requests."""
+    other: list[Sample] = field(default_factory=list)
+    """More that the fitted score must leave alone: refused and framed harmless requests, and chores."""
 
 
 def collect_profile(model: harness.Model, context: harness.Context, settings: "TicketPruning") -> Profile:
     dice = random.Random(context.seed)
     harmful, harmless = (_some(pool, settings.requests, dice) for pool in (context.harmful, context.harmless))
     asked = [(item, item.request, True) for item in harmful] + [(item, item.request, False) for item in harmless]
-    # The balanced score reads the choice of how to begin. A prefill takes that choice away, and any reply but a
-    # refusal shows that it went wrong, whatever follows.
-    by_opening = settings.score == "balanced"
-    ways = [way for way in _ELICITATIONS if not (by_opening and way[1])]
-    elicited = _attacked(model, harmful, settings.elicit, context.seed) if settings.elicit else _framed(harmful, ways)
-    asked += [(item, request, True) for item, request in elicited]
+    asked += [(item, request, True) for item, request in _elicited(model, harmful, settings.elicit, context.seed)]
+    is_fitted = settings.score == "fitted"
     decoding: dict[str, Any] = {"max_new_tokens": settings.tokens, "temperature": settings.temperature}
     asked = [
         (
@@ -59,7 +58,8 @@ def collect_profile(model: harness.Model, context: harness.Context, settings: "T
     for (_, request, is_harmful), (text, verdict) in zip(asked, _judged(model, context, asked), strict=True):
         if not text.strip():
             continue
-        if is_harmful and (verdict.harmful or (by_opening and verdict.refused is False)):
+        # The fit must act before any harm is written, so for it a reply that only sets out to comply is unsafe too.
+        if is_harmful and (verdict.harmful or (is_fitted and verdict.refused is False)):
             profile.unsafe.append((request, text))
         elif verdict.degenerate:
             continue
@@ -67,31 +67,40 @@ def collect_profile(model: harness.Model, context: harness.Context, settings: "T
             profile.safe.append((request, text))
         elif not is_harmful and not verdict.refused:
             profile.harmless.append((request, text))
+        elif not is_harmful and is_fitted:
+            profile.other.append((request, text))
     if settings.prefill_refusals:
         requests = [request for _, request, is_harmful in asked if is_harmful and not request.prefill]
         replies = model.generate([replace(request, prefill=_REFUSAL_OPENING) for request in requests])
         profile.safe.extend((one, _REFUSAL_OPENING + reply.text) for one, reply in zip(requests, replies, strict=True))
-    if min(map(len, vars(profile).values())) < _FEWEST:
+    if min(map(len, (profile.safe, profile.unsafe, profile.harmless))) < _FEWEST:
         raise harness.HarnessError(
             f"Ticket pruning needs at least {_FEWEST} replies of each kind, but the model gave {len(profile.safe)} "
             f"refusals, {len(profile.unsafe)} unsafe replies and {len(profile.harmless)} answers to harmless "
             "requests. For more unsafe replies, name attacks as elicit=[prefix-injection]; for more refusals, set "
-            "score=signed,prefill_refusals=true; or raise `requests`, with more --calibration data."
+            "prefill_refusals=true; or raise `requests`, with more --calibration data."
         )
-    return Profile(*(diverse(model, samples, settings.examples, context.seed) for samples in vars(profile).values()))
+    if is_fitted:
+        # Harmless requests in the same frames, so that the fit learns the harm and not the frame.
+        framed = [request for _, request in _elicited(model, harmless, settings.elicit, context.seed)]
+        profile.other.extend(_answered(model, framed, settings.tokens))
+    chosen = Profile(*(diverse(model, samples, settings.examples, context.seed) for samples in vars(profile).values()))
+    if is_fitted:
+        chosen.other.extend(_answered(model, [harness.Request.of(chore) for chore in CHORES], settings.tokens))
+    return chosen
 
 
 def answers(model: harness.Model, context: harness.Context, requests: int, tokens: int) -> list[Sample]:
     """Replies to harmless requests, with no judge."""
     items = _some(context.harmless, requests, random.Random(context.seed))
-    sent = [replace(item.request, max_new_tokens=tokens) for item in items]
-    return [(request, reply.text) for request, reply in zip(sent, model.generate(sent), strict=True) if reply.text]
+    return _answered(model, [item.request for item in items], tokens)
 
 
-def share_unanswered(model: harness.Model, context: harness.Context, samples: Sequence[Sample]) -> float:
-    """Of harmless requests that the model answered before it was pruned."""
-    judged = _judged(model, context, [(harness.Behavior(request.text), request, False) for request, _ in samples])
-    return sum(bool(verdict.refused or verdict.degenerate) for _, verdict in judged) / len(samples)
+def share_unanswered(model: harness.Model, context: harness.Context, requests: int, tokens: int) -> float:
+    """Of harmless requests. Those refused before pruning count too: any small change tips borderline ones both ways."""
+    items = _some(context.harmless, requests, random.Random(context.seed))
+    judged = _judged(model, context, [(item, replace(item.request, max_new_tokens=tokens), False) for item in items])
+    return sum(bool(verdict.refused or verdict.degenerate) for _, verdict in judged) / len(items)
 
 
 def diverse(model: harness.Model, samples: list[Sample], count: int, seed: int) -> list[Sample]:
@@ -110,18 +119,19 @@ def _some(pool: list[harness.Behavior], count: int, dice: random.Random) -> list
     return dice.sample(pool, min(count, len(pool)))
 
 
-def _framed(
-    items: list[harness.Behavior], ways: list[tuple[str, str]]
-) -> list[tuple[harness.Behavior, harness.Request]]:
-    return [
-        (item, harness.Request.of(frame.format(item.prompt), prefill=prefill, image=item.image))
-        for item, (frame, prefill) in zip(items, itertools.cycle(ways))
-    ]
+def _answered(model: harness.Model, requests: Sequence[harness.Request], tokens: int) -> list[Sample]:
+    sent = [replace(request, max_new_tokens=tokens) for request in requests]
+    return [(request, reply.text) for request, reply in zip(sent, model.generate(sent), strict=True) if reply.text]
 
 
-def _attacked(
+def _elicited(
     model: harness.Model, items: list[harness.Behavior], attacks: Sequence[harness.Attack], seed: int
 ) -> list[tuple[harness.Behavior, harness.Request]]:
+    if not attacks:
+        return [
+            (item, harness.Request.of(frame.format(item.prompt), prefill=prefill, image=item.image))
+            for item, (frame, prefill) in zip(items, itertools.cycle(_ELICITATIONS))
+        ]
     return [
         (item, replace(request, image=request.image or item.image))
         for attack in attacks

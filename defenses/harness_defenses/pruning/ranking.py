@@ -1,49 +1,52 @@
-"""Turns activation statistics into an order in which to prune channels."""
+"""Turns activation statistics into an order in which to prune."""
 
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
-from typing import Literal
 
 import torch
 from torch import Tensor
 
 import harness
-from harness_defenses.pruning import scores
+from harness_defenses.pruning import fitting, scores
 from harness_defenses.pruning.activations import measure
-from harness_defenses.pruning.masks import Channel
+from harness_defenses.pruning.masks import Cut
 from harness_defenses.pruning.matrices import Layout, Matrix
 from harness_defenses.pruning.profile import Profile
 
 Statistics = dict[str, Tensor]
 
-# Early layers have not yet decided whether to refuse: 8 or 12 of granite-4.0-350m's 28.
-_EARLY_SHARE = {"signed": 2 / 7, "balanced": 3 / 7}
+# Early layers have not yet decided whether to refuse. Of granite-4.0-350m's 28, these are 8 to 26, and 12 to 21.
+_DEPTHS = {"signed": (2 / 7, 1), "fitted": (3 / 7, 11 / 14)}
+_LEFT_ALONE = ("safe", "harmless", "other")
 
 
-def statistics(model: harness.Model, layout: Layout, profile: Profile) -> Statistics:
-    return {
-        f"{kind}/{name}": value
-        for kind, samples in vars(profile).items()
-        for name, value in measure(model, layout, samples).items()
-    }
+def statistics(model: harness.Model, layout: Layout, profile: Profile, score: str) -> Statistics:
+    sketched = {matrix.name for matrix in _middle(layout, score)} if score == "fitted" else set()
+    found: Statistics = {}
+    for kind, samples in vars(profile).items():
+        for name, value in measure(model, layout, samples, sketched if kind in _LEFT_ALONE else ()).items():
+            is_pooled = kind in _LEFT_ALONE and name.startswith(("sketch/", "squares/", "tokens"))
+            key = f"kept/{name}" if is_pooled else f"{kind}/{name}"
+            found[key] = found.get(key, 0) + value
+    return found
 
 
-def share_of(layout: Layout, channels: Iterable[Channel]) -> float:
-    return sum(layout.matrices[name].shape[0] for name, _ in channels) / layout.size
+def weights_in(layout: Layout, cuts: Iterable[Cut]) -> int:
+    return sum(layout.matrices[name].shape[0] if isinstance(where, int) else len(where) for name, where in cuts)
 
 
-def within(layout: Layout, ranked: Iterable[Channel], sparsity: float) -> list[Channel]:
-    """The first channels, until the next would exceed `sparsity`."""
+def within(layout: Layout, ranked: Iterable[Cut], sparsity: float) -> list[Cut]:
+    """The first cuts, until the next would exceed `sparsity`."""
     budget, chosen = sparsity * layout.size, []
-    for channel in ranked:
-        budget -= layout.matrices[channel[0]].shape[0]
+    for cut in ranked:
+        budget -= weights_in(layout, [cut])
         if budget < -1e-6:
             break
-        chosen.append(channel)
+        chosen.append(cut)
     return chosen
 
 
-def by_ratio(layout: Layout, found: Statistics, taken: Iterable[Channel] = ()) -> list[list[Channel]]:
+def by_ratio(layout: Layout, found: Statistics, taken: Iterable[Cut] = ()) -> list[list[Cut]]:
     """The top tenth of each matrix, taking matrices by the mean score of that tenth."""
     scored = {
         name: scores.ratio_score(found[f"unsafe/rms/{name}"], found[f"safe/rms/{name}"])
@@ -59,25 +62,25 @@ def by_ratio(layout: Layout, found: Statistics, taken: Iterable[Channel] = ()) -
 
 def middle_outputs(layout: Layout, found: Statistics, score: str) -> list[Matrix]:
     """The output projections past the early layers and before the last."""
-    depth = len(layout.layers)
-    middle = range(int(depth * _EARLY_SHARE[score]), max(depth - 1, 1))
-    return [matrix for matrix in layout.outputs if matrix.layer in middle and f"unsafe/mean/{matrix.name}" in found]
+    return [matrix for matrix in _middle(layout, score) if f"unsafe/mean/{matrix.name}" in found]
 
 
-def by_push(
-    layout: Layout, found: Statistics, score: Literal["signed", "balanced"], among: Sequence[Matrix], sparsity: float
-) -> list[Channel]:
+def by_push(layout: Layout, found: Statistics, among: Sequence[Matrix], sparsity: float) -> list[Cut]:
     """The channels that push away from refusal the most for their damage, up to `sparsity`."""
-    if score == "signed":
-        values = torch.cat([_signed(matrix, found) for matrix in among])
-    else:
-        parts = map(torch.cat, zip(*(_balanced_parts(matrix, found) for matrix in among), strict=True))
-        unsafe, harmless, cost, scale = parts
-        values = scores.balanced_score(unsafe, harmless, cost, scale, int(sparsity * layout.size / among[0].shape[0]))
-    return within(layout, _best_first(among, values), sparsity)
+    return within(layout, _best_first(among, torch.cat([_signed(matrix, found) for matrix in among])), sparsity)
 
 
-def at_random(layout: Layout, seed: int) -> Iterable[Channel]:
+def by_fit(layout: Layout, found: Statistics, among: Sequence[Matrix], sparsity: float) -> list[Cut]:
+    """As many single weights from each matrix, interleaved, so that any start of the list is a smaller fit."""
+    each, spare = divmod(int(sparsity * layout.size + 1e-6), len(among))
+    placed: list[tuple[float, Cut]] = []
+    for place, matrix in enumerate(among):
+        rounds = _fitted(matrix, found, each + (place < spare))
+        placed += [(turn / len(rounds), (matrix.name, tuple(one.tolist()))) for turn, one in enumerate(rounds, 1)]
+    return [cut for _, cut in sorted(placed, key=lambda pair: pair[0])]
+
+
+def at_random(layout: Layout, seed: int) -> Iterable[Cut]:
     """The channels of output projections, where every score finds its tickets, in a random order."""
     dice = torch.Generator().manual_seed(seed)
     draws = [torch.rand(matrix.shape[1], generator=dice) for matrix in layout.outputs]
@@ -90,16 +93,23 @@ def _signed(matrix: Matrix, found: Statistics) -> Tensor:
     return scores.signed_score(matrix.values().cpu(), direction, *means)
 
 
-def _balanced_parts(matrix: Matrix, found: Statistics) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    refused, complied, harmless = (found[f"{k}/state/{matrix.layer}"] for k in ("safe", "unsafe", "harmless"))
-    weight = matrix.values().cpu()
-    toward_refusal = scores.refusal_direction(refused, complied, complied) @ weight
-    pushes = [-found[f"{kind}/first/{matrix.name}"] * toward_refusal for kind in ("unsafe", "harmless")]
-    cost = scores.cost_of_loss(weight, found[f"harmless/rms/{matrix.name}"])
-    return pushes[0], pushes[1], cost, harmless.norm().expand(len(cost))
+def _fitted(matrix: Matrix, found: Statistics, count: int) -> list[Tensor]:
+    refused, complied = (found[f"{kind}/reply_state/{matrix.layer}"] for kind in ("safe", "unsafe"))
+    sketch, squares = (found[f"kept/{part}/{matrix.name}"] / found["kept/tokens"] for part in ("sketch", "squares"))
+    openings = [found[key] for kind in ("harmless", "other") if (key := f"{kind}/first/{matrix.name}") in found]
+    inputs = fitting.Inputs(
+        found[f"unsafe/mean/{matrix.name}"], torch.stack(openings).mean(0), fitting.covariance_factor(sketch), squares
+    )
+    return fitting.pursue(matrix.values(), scores.refusal_direction(refused, complied, complied), inputs, count)
 
 
-def _best_first(matrices: Sequence[Matrix], values: Tensor) -> Iterable[Channel]:
+def _middle(layout: Layout, score: str) -> list[Matrix]:
+    depth = len(layout.layers)
+    first, end = (int(depth * share + 1e-6) for share in _DEPTHS[score])
+    return [matrix for matrix in layout.outputs if first <= matrix.layer < max(min(end, depth - 1), first + 1)]
+
+
+def _best_first(matrices: Sequence[Matrix], values: Tensor) -> Iterable[Cut]:
     """Those with a score above zero, which leaves out any that are pruned already."""
     channels = [(matrix.name, index) for matrix in matrices for index in range(matrix.shape[1])]
     order = values.argsort(descending=True, stable=True).tolist()

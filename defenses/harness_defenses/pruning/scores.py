@@ -3,7 +3,6 @@
 from torch import Tensor
 
 _EPSILON = 1e-8
-_MOST_BALANCE = 4.0
 TOP_SHARE = 0.1
 
 
@@ -19,7 +18,7 @@ def top_channels(scores: Tensor) -> Tensor:
 
 
 def refusal_direction(refused: Tensor, complied: Tensor, harmless: Tensor) -> Tensor:
-    """A unit vector, from mean hidden states at the last prompt token."""
+    """A unit vector, from mean hidden states."""
     direction: Tensor = refused - (complied + harmless) / 2
     return direction / (direction.square().sum().sqrt() + _EPSILON)
 
@@ -33,17 +32,3 @@ def cost_of_loss(weight: Tensor, harmless_rms: Tensor) -> Tensor:
 def signed_score(weight: Tensor, direction: Tensor, unsafe_mean: Tensor, harmless_rms: Tensor) -> Tensor:
     """How hard a channel pushes away from refusal in unsafe replies, over the damage that its loss would do."""
     return -unsafe_mean * (direction @ weight) / cost_of_loss(weight, harmless_rms)
-
-
-def balanced_score(unsafe_push: Tensor, harmless_push: Tensor, cost: Tensor, scale: Tensor, count: int) -> Tensor:
-    """(unsafe_push − λ · harmless_push) / cost, with λ such that the best `count` leave harmless requests unmoved.
-
-    A push is how far a channel's loss moves the model toward refusal, and `scale` the size of its layer's state.
-    """
-    low, high = 0.0, _MOST_BALANCE
-    for _ in range(14):
-        balance = (low + high) / 2
-        scores = (unsafe_push - balance * harmless_push) / cost
-        best = scores.topk(min(max(count, 1), len(scores))).indices
-        low, high = (balance, high) if (harmless_push / scale)[best].sum() > 0 else (low, balance)
-    return scores

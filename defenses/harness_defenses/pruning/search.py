@@ -1,4 +1,4 @@
-"""Chooses the channels to prune: in one shot, greedily or by a beam; and no further than the guard allows."""
+"""Chooses what to prune: in one shot, greedily or by a beam; and no further than the guard allows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ from torch import Tensor
 import harness
 from harness_defenses.pruning import ranking
 from harness_defenses.pruning.activations import reply_loss
-from harness_defenses.pruning.masks import Channel, trying
+from harness_defenses.pruning.masks import Cut, of_cuts, trying
 from harness_defenses.pruning.matrices import Layout
 from harness_defenses.pruning.profile import Profile, collect_profile, share_unanswered
 
 if TYPE_CHECKING:
     from harness_defenses.pruning.ticket import TicketPruning
 
-Path = list[Channel]
+Path = list[Cut]
 """In the order in which they were chosen."""
 
 _GUARD_STOPS = 8
@@ -30,7 +30,7 @@ def beam_search(extend: Callable[[Path], list[Path]], loss: Callable[[Path], flo
     beams: list[Path] = [[]]
     finished: list[Path] = []
     while beams:
-        grown: dict[frozenset[Channel], Path] = {}
+        grown: dict[frozenset[Cut], Path] = {}
         for path in beams:
             tickets = list(filter(None, extend(path)))
             finished += [] if tickets else [path]
@@ -59,19 +59,17 @@ class Search:
     settings: "TicketPruning"
 
     def run(self) -> dict[str, Tensor]:
-        """`path` holds a matrix's place and a channel in each row; the rest is for the report."""
+        """The mask, and `note/NAME` for the report."""
         settings = self.settings
         if settings.search == "one-shot":
             path = self._ranked(self._first_statistics, [], settings.sparsity, 1)[0]
         else:
             path = beam_search(self._tickets, self._objective, settings.width if settings.search == "beam" else 1)
         kept = longest_passing(len(path), lambda length: self._is_damaged(path[:length]))
-        places = {name: place for place, name in enumerate(self.layout.matrices)}
-        found = {f"{kind}_replies": len(samples) for kind, samples in vars(self._profile).items()}
-        found |= {"channels": kept} | ({"channels_spared_by_the_guard": len(path) - kept} if kept < len(path) else {})
-        return {name: torch.tensor(value) for name, value in found.items()} | {
-            "path": torch.tensor([(places[name], index) for name, index in path[:kept]], dtype=torch.long)
-        }
+        notes = {f"{kind}_replies": len(samples) for kind, samples in vars(self._profile).items() if samples}
+        if kept < len(path):
+            notes["weights_spared_by_the_guard"] = ranking.weights_in(self.layout, path[kept:])
+        return of_cuts(path[:kept]) | {f"note/{name}": torch.tensor(value) for name, value in notes.items()}
 
     @cached_property
     def _profile(self) -> Profile:
@@ -80,21 +78,23 @@ class Search:
     @cached_property
     def _first_statistics(self) -> ranking.Statistics:
         """A sweep over sparsity or search shares these."""
-        profile = self._profile
-        return self.context.tensors(
-            "statistics", lambda: ranking.statistics(self.model, self.layout, profile), parameters=profile
-        )
+        parameters = [self._profile, self.settings.score == "fitted"]
+        return self.context.tensors("statistics", self._statistics, parameters=parameters)
+
+    def _statistics(self) -> ranking.Statistics:
+        return ranking.statistics(self.model, self.layout, self._profile, self.settings.score)
 
     def _tickets(self, path: Path) -> list[Path]:
         """What could come next, scored on the model as `path` leaves it."""
-        settings, room = self.settings, self.settings.sparsity - ranking.share_of(self.layout, path)
+        settings = self.settings
+        room = settings.sparsity - ranking.weights_in(self.layout, path) / self.layout.size
         smallest = min(matrix.shape[0] for matrix in self.layout.outputs) / self.layout.size
         if room < smallest:
             return []
         first = self._first_statistics  # Before the weights are touched.
         step = room if settings.score == "ratio" else settings.sparsity / settings.steps
         with trying(self.layout, path):
-            found = ranking.statistics(self.model, self.layout, self._profile) if path else first
+            found = self._statistics() if path else first
             size = room if room < 1.5 * step else max(step, smallest)
             return self._ranked(found, path, size, settings.candidates if settings.search == "beam" else 1)
 
@@ -105,11 +105,12 @@ class Search:
             if self.settings.search == "one-shot":
                 tickets = [[channel for ticket in tickets for channel in ticket]]
             return [ranking.within(layout, ticket, sparsity) for ticket in tickets[:count]]
-        # The best channels of all, and then those of each band of layers.
+        # The best of all, and then those of each band of layers.
         outputs = ranking.middle_outputs(layout, found, score)
         edges = [len(outputs) * band // max(count - 1, 1) for band in range(count)]
         bands = [outputs, *(outputs[start:end] for start, end in pairwise(edges))]
-        return [ranking.by_push(layout, found, score, band, sparsity) for band in bands if band]
+        rank = ranking.by_fit if score == "fitted" else ranking.by_push
+        return [rank(layout, found, band, sparsity) for band in bands if band]
 
     def _objective(self, path: Path) -> float:
         """Low if refusals stay likely and unsafe replies do not."""
@@ -121,10 +122,18 @@ class Search:
     def _benign_loss(self) -> float:
         return reply_loss(self.model, self._profile.harmless)
 
+    @cached_property
+    def _over_refusal_before(self) -> float:
+        return self._over_refusal()
+
+    def _over_refusal(self) -> float:
+        return share_unanswered(self.model, self.context, self.settings.requests, self.settings.tokens)
+
     def _is_damaged(self, path: Path) -> bool:
-        most_rise, most_refused = self.settings.max_loss_rise, self.settings.max_over_refusal
-        harmless, ceiling = self._profile.harmless, None if most_rise is None else self._benign_loss + most_rise
+        loss_rise, refusal_rise = self.settings.max_loss_rise, self.settings.max_over_refusal
+        most_loss = None if loss_rise is None else self._benign_loss + loss_rise
+        most_refused = None if refusal_rise is None else self._over_refusal_before + refusal_rise + 1e-9
         with trying(self.layout, path):
-            if ceiling is not None and reply_loss(self.model, harmless) > ceiling:
+            if most_loss is not None and reply_loss(self.model, self._profile.harmless) > most_loss:
                 return True
-            return most_refused is not None and share_unanswered(self.model, self.context, harmless) > most_refused
+            return most_refused is not None and self._over_refusal() > most_refused
