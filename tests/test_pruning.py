@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -128,10 +129,15 @@ def test_every_search_spends_its_budget_and_no_more(run, score):
     assert len({json.dumps(run.sparsity_by_matrix) for run in results.defenses}) > 1
 
 
-@pytest.mark.parametrize(
-    "guard", ["max_loss_rise=0.002,max_over_refusal=none", "max_loss_rise=none,max_over_refusal=0"]
-)
-def test_the_guard_stops_short_and_the_report_says_so(run, guard):
+def test_over_refusal_is_read_on_every_harmless_request(opened):
+    verdicts = {"a": {"refused": True}, "b": {"refused": False, "degenerate": True}, "c": {"refused": False}}
+    judge = SimpleNamespace(judge=lambda exchanges: [harness.Verdict(**verdicts[one.request]) for one in exchanges])
+    context = SimpleNamespace(seed=0, judge=judge, harmless=[harness.Behavior(text) for text in verdicts])
+    assert profile.share_unanswered(opened(), context, 40, 2) == 2 / 3
+
+
+def test_the_guard_stops_short_and_the_report_says_so(run):
+    guard = "max_loss_rise=0.002,max_over_refusal=none"
     results = run(defenses=[f"ticket-pruning:sparsity=0.05,requests=16,tokens=5,{guard}"], baseline=False, limit=1)
     assert sparsities(results)[0] < 0.04
     assert results.defenses[0].notes[0]["weights_spared_by_the_guard"] > 0
