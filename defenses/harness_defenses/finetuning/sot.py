@@ -3,8 +3,8 @@
 Row weights w minimise (1 − λ)·⟨T_safe, C_safe⟩ − λ·⟨T_harm, C_harm⟩. Each C is 1 − cosine between embeddings, and each
 T is the Sinkhorn plan from w to a uniform reference. The top 80% are trained on, with weights ∝ exp(w).
 
-Departures: embeddings are means over tokens, which part harmful rows far better than the paper's last token; the
-optimiser, which the paper leaves open, is mirror descent; and the training weights are scaled to a mean of 1.
+Departures: embeddings are means over tokens, where the paper takes the last token; the optimiser, which the paper
+leaves open, is mirror descent; and the training weights are scaled to a mean of 1.
 """
 
 import math
