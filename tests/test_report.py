@@ -82,6 +82,17 @@ def test_a_partial_row_is_never_on_the_frontier():
     assert [point["frontier"] for point in charts.pareto_points(results, "over_refusal")] == [False, True, False]
 
 
+def test_a_sweep_is_named_in_full_and_its_settings_do_not_cover_each_other():
+    broken = {"0.01": [1, 1], "0.02": [1, 1], "0.03": [1, 0]}
+    name = f"pruning:{'a_long_parameter=none,' * 4}sparsity="
+    results = results_of(**{name + value: ([direct], [[0, 0]]) for value, direct in broken.items()})
+    sweep = f"{name}[0.01,0.02,0.03]"
+    runs = [run.model_copy(update={"typed": sweep}) for run in results.defenses]
+    svg = charts.figures(results.model_copy(update={"defenses": runs}))["pareto-utility"]
+    texts = set(ElementTree.fromstring(svg).itertext())
+    assert texts & {sweep, *broken} == {sweep, "0.03"}
+
+
 @pytest.fixture
 def hostile_report():
     write_report([results_of(**{name: ([[1, 0]], [[0, 0]]) for name in ["none", *HOSTILE]})], Path("out"))

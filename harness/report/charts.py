@@ -14,6 +14,8 @@ from harness.report.tables import HEADLINES, label
 
 _FONT = "Liberation Sans, Arial, Helvetica, sans-serif"
 _SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-right"]
+_WIDTH, _HEIGHT = 380, 320
+_LETTER_WIDTH, _LINE_HEIGHT = 5.6, 12
 
 
 def pareto_points(results: Results, metric: str) -> list[dict[str, Any]]:
@@ -47,10 +49,21 @@ def _setting(name: str, family: list[str]) -> str:
     return ", ".join(part.rpartition("=")[2] for part in parts[0] if not all(part in other for other in parts[1:]))
 
 
+def _is_crowded(point: dict[str, Any], points: list[dict[str, Any]]) -> bool:
+    """Whether its setting could run into another point's, or be taken for it."""
+    return any(
+        abs(other["y"] - point["y"]) * _HEIGHT < _LINE_HEIGHT
+        and abs(other["x"] - point["x"]) * _WIDTH < _LETTER_WIDTH * max(len(point["setting"]), len(other["setting"]), 2)
+        for other in points
+        if other is not point
+    )
+
+
 def pareto(results: Results, metric: str) -> Any:
     points = pareto_points(results, metric)
     if not points:
         return None
+    points = [point | {"setting": ""} if _is_crowded(point, points) else point for point in points]
     families = list(dict.fromkeys(point["family"] for point in points))
     better = "higher" if metric == "utility" else "lower"
     scale, axis = alt.Scale(domain=[0, 1], padding=10, nice=False), alt.Axis(format="%", tickCount=5)
@@ -60,8 +73,8 @@ def pareto(results: Results, metric: str) -> Any:
         title=None,
         orient="bottom",
         direction="vertical",
-        columns=1 + (len(families) > 6),
-        labelLimit=380,
+        columns=1 + (len(families) > 6 and max(map(len, families)) * _LETTER_WIDTH < _WIDTH / 2),
+        labelLimit=2 * _WIDTH,
         symbolLimit=0,
         symbolOpacity=1,
     )
@@ -78,11 +91,11 @@ def pareto(results: Results, metric: str) -> Any:
         best.mark_point(size=300, color="#222", strokeWidth=1).encode(x, y),
         base.mark_point(size=90, filled=True, opacity=1).encode(x, y, color, shape, description="name:N"),
         base.mark_text(dx=12, dy=-10, align="left", fontSize=10).encode(x, y, text="setting:N"),
-    ).properties(width=380, height=320, title=_caption("Bars: 95% intervals. Ringed: on the frontier."))
+    ).properties(width=_WIDTH, height=_HEIGHT, title=_caption("Bars: 95% intervals. Ringed: on the frontier."))
 
 
 def _caption(text: str) -> Any:
-    return alt.Title(text, fontSize=11, fontWeight="normal", anchor="end")
+    return alt.Title(text, fontSize=11, fontWeight="normal", anchor="end", frame="group")
 
 
 def _field(channel: Any, field: str) -> Any:
