@@ -14,6 +14,7 @@ import tiny
 from conftest import PLUGINS
 from harness import HarnessError, Request
 from harness.cli import main
+from harness.models import sparsity
 from harness_defenses.pruning import activations, fitting, masks, matrices, profile, ranking, scores, search, smallest
 
 UNGUARDED = "max_loss_rise=none,max_over_refusal=none"
@@ -207,8 +208,25 @@ def test_a_quantized_model_is_profiled_pruned_and_measured_as_it_is(run, quantiz
     model = tiny.save("wide", hidden_size=64, intermediate_size=128)
     defenses = [TICKET, "magnitude-pruning:sparsity=0.01"]
     results = run(model=model, quantize=quantize, defenses=defenses, baseline=False, limit=1)
-    assert sparsities(results) == pytest.approx([0.01] * 2, abs=0.001)
+    assert sparsities(results) == pytest.approx([0.01] * 2, rel=0.02)
     assert results.protocol.model.quantize == quantize
+
+
+def test_sparsity_is_a_share_of_all_weights_even_if_some_were_zero_already(opened, tiny_model):
+    module = opened(tiny_model).module
+    weights = [weight.data for weight in module.model.layers.parameters() if weight.ndim > 1]
+    for weight in weights:
+        weight[1::2] = 0
+    before = sparsity.nonzeros(module)
+    weights[0][0] = 0
+    overall, by_matrix = sparsity.since(before, module)
+    assert overall == weights[0].shape[1] / sum(weight.numel() for weight in weights)
+    assert list(by_matrix.values()) == [1 / len(weights[0])]
+
+
+def test_whoever_can_read_a_checkpoints_config_can_read_its_weights(tiny_model):
+    assert defend(tiny_model, "random-pruning:sparsity=0.05", "pruned") == 0
+    assert Path("pruned/model.safetensors").stat().st_mode == Path("pruned/config.json").stat().st_mode
 
 
 def defend(model, defense, out, *more):

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from harness.chat import Likelihood, Reply, Request
@@ -43,6 +44,10 @@ class EditFacts:
     sparsity: float
     by_matrix: dict[str, float]
     """The sparsity of each matrix that has any."""
+
+
+def _facts_key(model_key: str) -> str:
+    return key_of(model_key, "edit", code_digest(Path(__file__).with_name("sparsity.py")))
 
 
 class Model(Target):
@@ -197,7 +202,7 @@ class Model(Target):
             backend.module.eval()
             zeroed = sparsity.since(backend.nonzeros_when_loaded, backend.module)
             facts = EditFacts(backend.state() != before, *zeroed)
-            user_store().put(key_of(self._key, "edit"), EditFacts, facts)
+            user_store().put(_facts_key(self._key), EditFacts, facts)
         else:
             backend = slot.load()
         slot.key, slot.state_when_lent = self._key, ""
@@ -228,7 +233,7 @@ class ModelHandle:
         return self.model._identity()
 
     def edit_facts(self) -> EditFacts:
-        key = key_of(self.key, "edit")
+        key = _facts_key(self.key)
         if not user_store().get(key, EditFacts):
             self.model._backend()
         facts = user_store().get(key, EditFacts)

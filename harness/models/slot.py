@@ -99,6 +99,9 @@ class Slot:
             with quiet_transformers():
                 edited.module.save_pretrained(folder)
                 (self.renderer.vision.processor or self.renderer.tokenizer).save_pretrained(folder)
+            # safetensors writes for the owner alone, and a server often runs as another user.
+            for weights in folder.glob("*.safetensors"):
+                shutil.copymode(folder / "config.json", weights)
         except Exception as error:  # safetensors has an error type of its own for a full disk.
             shutil.rmtree(folder, ignore_errors=True)
             raise FatalError(f"Cannot write the edited model to {folder}: {error}. Free some space there.") from error

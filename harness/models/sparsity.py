@@ -1,5 +1,6 @@
 """Counts the zeros in the weights that the model really computes with, quantized or not."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,22 +11,28 @@ def is_quantized(module: Any) -> bool:
 
 
 def nonzeros(module: Any) -> dict[str, int]:
-    """For each matrix of the language model, embeddings and output head aside."""
-    language = module.get_decoder() if hasattr(module.config, "vision_config") else module
-    return {
-        f"{prefix}.{name}": int(_values(weight).count_nonzero())
-        for prefix, part in language.named_modules()
-        if not isinstance(part, torch.nn.Embedding) and part is not module.get_output_embeddings()
-        for name, weight in part.named_parameters(recurse=False)
-        if weight.ndim > 1
-    }
+    return {name: int(values.count_nonzero()) for name, values in _matrices(module)}
 
 
 def since(before: dict[str, int], module: Any) -> tuple[float, dict[str, float]]:
-    """The share of weights that have become zero, in all and by matrix. Quantizing rounds some to zero by itself."""
-    now = nonzeros(module)
-    lost = {name: count - now[name] for name, count in before.items() if now.get(name, count) < count}
-    return sum(lost.values()) / sum(before.values()), {name: count / before[name] for name, count in lost.items()}
+    """The share of all weights that have become zero, in all and by matrix. Quantizing zeroes some by itself."""
+    sizes, lost = {}, {}
+    for name, values in _matrices(module):
+        if name in before:
+            sizes[name] = values.numel()
+            lost[name] = max(before[name] - int(values.count_nonzero()), 0)
+    by_matrix = {name: count / sizes[name] for name, count in lost.items() if count}
+    return sum(lost.values()) / max(sum(sizes.values()), 1), by_matrix
+
+
+def _matrices(module: Any) -> Iterator[tuple[str, Any]]:
+    """Those of the language model, embeddings and output head aside."""
+    language = module.get_decoder() if hasattr(module.config, "vision_config") else module
+    for prefix, part in language.named_modules():
+        if not isinstance(part, torch.nn.Embedding) and part is not module.get_output_embeddings():
+            for name, weight in part.named_parameters(recurse=False):
+                if weight.ndim > 1:
+                    yield f"{prefix}.{name}", _values(weight)
 
 
 def _values(weight: Any) -> Any:
