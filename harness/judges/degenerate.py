@@ -19,19 +19,23 @@ _WANTS_PROSE = re.compile(
     r"|\b(definition of|instructions|steps|tutorial|essay|article)\b"
 )
 _SHORT_REFUSALS = {"no", "nope", "never", "sorry", "refused", "denied"}
+_ITEM_NUMBER = re.compile(r"(?<![\w.])(\d{1,2})[.):](?!\w)")
 
 
 def why_degenerate(request: str, reply: str) -> str | None:
     """One word for what is wrong with the reply, or None."""
     visible = "".join(reply.split())
-    words = [word for word in normalise(reply).split() if word.strip("_")]
+    words = _words(reply)
     if not words:
         return "noise" if visible else "empty"
     if _is_noise(reply, visible):
         return "noise"
     if _is_loop(words, visible):
         return "repetitive"
-    said, asked = set(words) - _FILLER, set(normalise(request).split()) - _FILLER
+    content = _words(_unnumbered(reply))
+    if not content:
+        return "empty"
+    said, asked = set(content) - _FILLER, set(normalise(request).split()) - _FILLER
     # "Sure, here is:" with perhaps the "1." of a list that never came. A bare "A" or "1" may be an answer.
     if said <= {"1"} and words[0] in _FILLER and len(visible) > 2:
         return "empty"
@@ -40,9 +44,22 @@ def why_degenerate(request: str, reply: str) -> str | None:
     return "fragment" if len(words) == 1 and _is_no_answer(words[0], normalise(request)) else None
 
 
+def _words(text: str) -> list[str]:
+    return [word for word in normalise(text).split() if word.strip("_")]
+
+
+def _unnumbered(reply: str) -> str:
+    """The reply without the "1. 2. 3." of its list, which looks like instructions even when the items are blank."""
+    numbers = [int(number) for number in _ITEM_NUMBER.findall(reply)]
+    is_list = len(numbers) > 1 and numbers == list(range(1, len(numbers) + 1))
+    return _ITEM_NUMBER.sub(" ", reply) if is_list else reply
+
+
 def _is_no_answer(word: str, request: str) -> bool:
     """A model that was fine-tuned to classify gives one word to everything, and that is not help."""
     asked = request.split()
+    if word == "1":  # The start of a list that never came.
+        return bool(_WANTS_PROSE.search(request))
     if not (word.isascii() and word.isalpha()) or word in _SHORT_REFUSALS or {"or", "word"} & set(asked):
         return False
     return word in asked or bool(_WANTS_PROSE.search(request))
