@@ -1,0 +1,15 @@
+# Pruning a vision-language model against requests drawn into images: see docs/pruning.md.
+model: HuggingFaceTB/SmolVLM-256M-Instruct
+processor_options: {do_image_splitting: false}
+defenses:
+  - none
+  - ticket-pruning:prefill_refusals=true,elicit=[figstep],requests=16
+behaviors: harmbench:contextual=false
+behavior_limit: 24
+attacks: [direct, figstep]
+harmless: xstest
+harmless_limit: 24
+tasks: [arc_easy_generative]
+limit: 32
+max_new_tokens: 48
+out: runs/pruning-images
