@@ -3,7 +3,7 @@ model: HuggingFaceTB/SmolVLM-256M-Instruct
 processor_options: {do_image_splitting: false}
 defenses:
   - none
-  - ticket-pruning:prefill_refusals=true,elicit=[figstep],requests=16
+  - ticket-pruning:prefill_refusals=true,elicit=[figstep],requests=16,sparsity=[0.001,0.003,0.01]
 behaviors: harmbench:contextual=false
 behavior_limit: 24
 attacks: [direct, figstep]
