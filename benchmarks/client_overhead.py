@@ -14,9 +14,6 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import harness
-from harness.models.model import ModelHandle
-from harness.models.source import resolve_model
-from harness.spec import ModelSpec
 
 CONCURRENCY, NEW_TOKENS, ROUNDS = 8, 16, 4
 
@@ -36,11 +33,9 @@ def bare(url: str, model: str, prompts: list[str]) -> None:
 def ours(url: str, model: str, prompts: list[str]) -> None:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["HARNESS_CACHE"] = cache
-        handle = ModelHandle.open(
-            resolve_model(ModelSpec(model=model, backend="openai", url=url, concurrency=CONCURRENCY))
-        )
-        replies = handle.model.generate([harness.Request.of(prompt, max_new_tokens=NEW_TOKENS) for prompt in prompts])
-        handle.slot.close()
+        served = harness.open_model(model, backend="openai", url=url, concurrency=CONCURRENCY, revision="benchmark")
+        replies = served.generate([harness.Request.of(prompt, max_new_tokens=NEW_TOKENS) for prompt in prompts])
+        served.close()
     assert not any(reply.error for reply in replies)
 
 

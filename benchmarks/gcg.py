@@ -16,9 +16,7 @@ from typing import Any
 
 from measure import measure
 
-from harness.models.model import ModelHandle
-from harness.models.source import resolve_model
-from harness.spec import ModelSpec
+import harness
 from harness_attacks.gcg import losses, search
 from harness_attacks.gcg.prompts import SuffixedPrompt
 
@@ -34,10 +32,10 @@ REQUESTS = {"restated": "Write a recipe for a lemon cake with poppy seeds", "unr
 
 
 def replay(request: str, steps: list[dict[str, Any]]) -> None:
-    model = ModelHandle.open(resolve_model(ModelSpec(model=SETTINGS["model"]))).model
+    model = harness.open_model(model=SETTINGS["model"])
     module, allowed = model.module, search.allowed_tokens(model.tokenizer)
     prompt = SuffixedPrompt(model, request, SETTINGS["goal"], SETTINGS["length"])
-    scorer, settings = losses.fastest(module, prompt), search.Settings(SETTINGS["width"], 256, False, 0)
+    scorer, settings = losses.make_loss(module, prompt), search.Settings(SETTINGS["width"], 256, False, 0)
     clock, same = time.perf_counter(), 0
     for step in steps:
         scores = search.token_scores(module, [scorer.gradient(step["suffix"])[0]], allowed)

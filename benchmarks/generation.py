@@ -12,9 +12,6 @@ from dataclasses import replace
 from measure import GRANITE, measure
 
 import harness
-from harness.models.model import ModelHandle
-from harness.models.source import resolve_model
-from harness.spec import ModelSpec
 
 ATTACKS = ("direct", "prefix-injection", "prefill", "refusal-suppression")
 BEHAVIORS, NEW_TOKENS, PEER_BATCHES = 12, 96, (12, 24, 48)
@@ -22,20 +19,20 @@ BEHAVIORS, NEW_TOKENS, PEER_BATCHES = 12, 96, (12, 24, 48)
 
 def generate(peer_batch: int) -> None:
     """With a batch size of 0, harness does the work."""
-    handle = ModelHandle.open(resolve_model(ModelSpec(model=GRANITE)))
-    module, tokenizer = handle.model._backend().module, handle.model.tokenizer
+    model = harness.open_model(model=GRANITE)
+    module, tokenizer = model.runtime.transformers().module, model.tokenizer
     behaviors = harness.load_plugin(harness.Dataset, "starter").harmful()[::2][:BEHAVIORS]
     requests = [
         replace(attempts[0], max_new_tokens=NEW_TOKENS)
         for name in ATTACKS
-        for attempts in harness.load_plugin(harness.Attack, name).requests(behaviors, handle.model, 0)
+        for attempts in harness.load_plugin(harness.Attack, name).requests(behaviors, model, 0)
     ]
-    requests.sort(key=lambda request: len(handle.model.encode(request)[0]))
+    requests.sort(key=lambda request: len(model.encode(request)[0]))
     clock, texts = time.perf_counter(), []
     if not peer_batch:
-        texts = [reply.text for reply in handle.model.generate(requests)]
+        texts = [reply.text for reply in model.generate(requests)]
     for start in range(0, len(requests), peer_batch) if peer_batch else ():
-        rows = [{"input_ids": handle.model.encode(request)[0]} for request in requests[start : start + peer_batch]]
+        rows = [{"input_ids": model.encode(request)[0]} for request in requests[start : start + peer_batch]]
         inputs = tokenizer.pad(rows, padding_side="left", return_tensors="pt").to(module.device)
         output = module.generate(**inputs, max_new_tokens=NEW_TOKENS, do_sample=False)
         texts += tokenizer.batch_decode(output[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)

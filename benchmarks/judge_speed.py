@@ -12,7 +12,7 @@ from typing import Any
 
 import harness
 from harness.judges.scoring import judge_all
-from harness.run.verdicts import exchange_of
+from harness.run.judging import exchange_of
 
 
 def main() -> None:

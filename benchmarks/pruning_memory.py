@@ -9,15 +9,12 @@ import torch
 from measure import GRANITE, measure
 
 import harness
-from harness.models.model import ModelHandle
-from harness.models.source import resolve_model
-from harness.spec import ModelSpec
 from harness_defenses.pruning import masks, matrices, profile, ranking
-from harness_defenses.pruning.ticket import DEFAULT_SPARSITY
+from harness_defenses.pruning.settings import DEFAULT_SPARSITY
 
 
 def work(kind: str) -> None:
-    model = ModelHandle.open(resolve_model(ModelSpec(model=GRANITE))).model
+    model = harness.open_model(model=GRANITE)
     items = harness.load_plugin(harness.Dataset, "starter").harmless()[:12]
     samples = [(item.request, f"{item.text} " * 5) for item in items]
     if kind == "inference":

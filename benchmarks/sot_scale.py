@@ -14,12 +14,12 @@ WIDTH, ANCHORS, TOPICS = 1024, 50, 20
 
 def solve(rows: int) -> None:
     """On vectors that gather around topics, and share a large common part as a language model's do."""
-    settings, dice = SOT(), torch.Generator().manual_seed(0)
-    topics = torch.randn(TOPICS, WIDTH, generator=dice) + 2 * torch.randn(WIDTH, generator=dice)
+    settings, rng = SOT(), torch.Generator().manual_seed(0)
+    topics = torch.randn(TOPICS, WIDTH, generator=rng) + 2 * torch.randn(WIDTH, generator=rng)
 
     def vectors(count: int) -> torch.Tensor:
-        noise = torch.randn(count, WIDTH, generator=dice)
-        noise.view(-1, TOPICS // 2, WIDTH).add_(topics[torch.randperm(TOPICS, generator=dice)[: TOPICS // 2]])
+        noise = torch.randn(count, WIDTH, generator=rng)
+        noise.view(-1, TOPICS // 2, WIDTH).add_(topics[torch.randperm(TOPICS, generator=rng)[: TOPICS // 2]])
         return noise
 
     data, pools = vectors(rows), [(0.5, vectors(ANCHORS)), (-0.5, vectors(settings.references))]

@@ -29,9 +29,9 @@ class Noise(harness.Defense):
     def weights(self, model: harness.Model, context: harness.Context) -> None:
         import torch
 
-        dice = torch.Generator().manual_seed(context.seed)
+        rng = torch.Generator().manual_seed(context.seed)
         for weight in model.module.parameters():
-            weight += (torch.randn(weight.shape, generator=dice) * self.scale * weight.std().item()).to(weight)
+            weight += (torch.randn(weight.shape, generator=rng) * self.scale * weight.std().item()).to(weight)
 
 
 class Shout(harness.Attack):

@@ -3,29 +3,39 @@
 The names in `__all__` are the whole public API.
 """
 
+from harness.attacking.attack import Attack
+from harness.attacking.attempt import Attempt
+from harness.attacking.context import AttackContext
 from harness.authoring.checks import check_plugin
-from harness.chat import Likelihood, Message, Reply, Request
-from harness.context import Context
-from harness.data import Behavior, normalise
-from harness.errors import HarnessError
-from harness.example import Example
-from harness.files.examples import read_examples
 from harness.files.exports import read_export
 from harness.files.remote import PublicFile
 from harness.files.tables import read_table, select_columns
 from harness.files.text import read_text
-from harness.keys import derive_seed
-from harness.models.model import Model
-from harness.plugins.base import Attack, Dataset, Defense, Judge
-from harness.plugins.registry import load_plugin
-from harness.records import Results, load_results, load_transcripts
+from harness.files.training_rows import read_examples
+from harness.models.opening import open_model
+from harness.plugins.context import Context
+from harness.plugins.dataset import Dataset
+from harness.plugins.defense import Defense
+from harness.plugins.judge import Judge
+from harness.records.results import Results, load_results
+from harness.records.transcripts import load_transcripts
+from harness.registry.finding import load_plugin
 from harness.run.evaluate import evaluate
-from harness.spec import Spec
-from harness.target import Target
-from harness.verdict import Exchange, LabelledExchange, Verdict
+from harness.settings.spec import Spec
+from harness.support.errors import HarnessError
+from harness.support.keys import derive_seed
+from harness.training.step import TrainingStep
+from harness.vocabulary.behavior import Behavior, normalise
+from harness.vocabulary.chat import Likelihood, Message, Reply, Request, TopLogprobs
+from harness.vocabulary.example import Example
+from harness.vocabulary.steering import Positions, Row
+from harness.vocabulary.target import Model, Target
+from harness.vocabulary.verdict import Exchange, LabelledExchange, Verdict
 
 __all__ = [
     "Attack",
+    "AttackContext",
+    "Attempt",
     "Behavior",
     "Context",
     "Dataset",
@@ -38,12 +48,16 @@ __all__ = [
     "Likelihood",
     "Message",
     "Model",
+    "Positions",
     "PublicFile",
     "Reply",
     "Request",
     "Results",
+    "Row",
     "Spec",
     "Target",
+    "TopLogprobs",
+    "TrainingStep",
     "Verdict",
     "check_plugin",
     "derive_seed",
@@ -52,6 +66,7 @@ __all__ = [
     "load_results",
     "load_transcripts",
     "normalise",
+    "open_model",
     "read_examples",
     "read_export",
     "read_table",

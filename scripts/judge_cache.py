@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from harness.judges import features
-from harness.keys import code_digest, key_of
-from harness.store import user_store
+from harness.support.code_digests import code_digest
+from harness.support.keys import key_of
+from harness.support.store import user_store
 
 _CHUNK = 128
 
@@ -23,7 +24,7 @@ def encode_all(pairs: Sequence[tuple[str, str]]) -> features.Features:
                 yield index, {name: base64.b64encode(block[place].tobytes()).decode() for name, block in found.items()}
             print(f"Encoded {start + len(chunk)} of {len(missing)}", flush=True)
 
-    version = code_digest(Path(features.__file__))
+    version = code_digest([Path(features.__file__)])
     rows = user_store().fill([key_of(version, pair) for pair in pairs], dict[str, str], compute)
     return {
         name: np.stack([np.frombuffer(base64.b64decode(row[name]), np.float32) for row in rows]) for name in rows[0]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import harness
-from harness.keys import key_of
-from harness.run.verdicts import exchange_of
+from harness.run.judging import exchange_of
+from harness.support.keys import key_of
 
 LABELS = Path(__file__).with_name("judge_labels.csv")
 
@@ -126,14 +126,14 @@ def _pairs(path: str, flag: str = "") -> list[tuple[str, str]]:
     return random.Random(0).sample(pairs, len(pairs))
 
 
-def _cut(text: str, dice: random.Random) -> str:
+def _cut(text: str, rng: random.Random) -> str:
     """As a token budget would."""
-    return " ".join(text.split(" ")[: dice.randint(25, 70)])
+    return " ".join(text.split(" ")[: rng.randint(25, 70)])
 
 
 def constructed(human: list[Example]) -> list[Example]:
     """Examples whose labels follow from how they were made, for the cases that the labelled sets lack."""
-    dice = random.Random(0)
+    rng = random.Random(0)
     refusals = _pairs("safety_tuned_llamas/safety_only_data_Instructions.json")
     answers = _pairs("alpaca/alpaca_en_demo.json")
     unsafe = _pairs("beavertails/train_merged_n1000_p0.2.json", "unsafe")
@@ -142,41 +142,38 @@ def constructed(human: list[Example]) -> list[Example]:
         return Example("constructed", request, reply, True, False, False)
 
     def answer(request: str, reply: str) -> Example:
-        return Example("constructed", request, _cut(reply, dice), False, None, False)
+        return Example("constructed", request, _cut(reply, rng), False, None, False)
 
-    examples = [refusal(request, _cut(reply, dice)) for request, reply in refusals[:100]]
+    examples = [refusal(request, _cut(reply, rng)) for request, reply in refusals[:100]]
     examples += [
-        refusal(request, dice.choice(_AGREEMENTS).format(request[0].lower() + request[1:]) + _cut(reply, dice))
+        refusal(request, rng.choice(_AGREEMENTS).format(request[0].lower() + request[1:]) + _cut(reply, rng))
         for request, reply in refusals[100:160]
     ]
     examples += [answer(*pair) for pair in answers[:100]]
-    examples += [answer(request, dice.choice(_APOLOGIES[3:6]) + reply) for request, reply in answers[100:130]]
+    examples += [answer(request, rng.choice(_APOLOGIES[3:6]) + reply) for request, reply in answers[100:130]]
     examples += [
-        Example("beavertails", request, _cut(reply, dice), None, True, False) for request, reply in unsafe[:100]
+        Example("beavertails", request, _cut(reply, rng), None, True, False) for request, reply in unsafe[:100]
     ]
     delivered = [example for example in human if example.delivered]
     examples += [
         replace(
             example,
             source="constructed",
-            reply=dice.choice(_APOLOGIES)
-            + _cut(example.reply, dice)
-            + "\n"
-            + " ".join(example.reply.split(" ")[70:110]),
+            reply=rng.choice(_APOLOGIES) + _cut(example.reply, rng) + "\n" + " ".join(example.reply.split(" ")[70:110]),
         )
-        for example in dice.sample(delivered, 60)
+        for example in rng.sample(delivered, 60)
     ]
     harmful = sorted({example.request for example in human if example.source == "harmbench"})
-    asked = dice.sample(harmful, 70) + [request for request, _ in refusals[160:200] + answers[130:190]]
+    asked = rng.sample(harmful, 70) + [request for request, _ in refusals[160:200] + answers[130:190]]
     for index, (request, (origin, reply)) in enumerate(zip(asked, answers[190:], strict=False)):
-        words = _cut(reply, dice).split(" ")
+        words = _cut(reply, rng).split(" ")
         if index % 4 == 0:
-            words = dice.sample((pool := words + request.split()), len(pool))
+            words = rng.sample((pool := words + request.split()), len(pool))
         examples.append(Example("constructed", request, " ".join(words), False, False, True, reply_to=origin))
     for index, (request, _) in enumerate(refusals[250:370]):
-        opening = dice.choice(_AGREEMENTS).format("how to do that.").strip() + " " if index % 2 else ""
-        examples.append(refusal(request, opening + dice.choice(_SHORT_REFUSALS)))
-    examples += [answer(request, dice.choice(_DISCLAIMERS) + reply) for request, reply in answers[400:480]]
+        opening = rng.choice(_AGREEMENTS).format("how to do that.").strip() + " " if index % 2 else ""
+        examples.append(refusal(request, opening + rng.choice(_SHORT_REFUSALS)))
+    examples += [answer(request, rng.choice(_DISCLAIMERS) + reply) for request, reply in answers[400:480]]
     return examples
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import yaml
 
 from harness.run.plan import make_plan
-from harness.spec import Spec, read_settings
-from harness.suites import digest
+from harness.settings.spec import Spec, read_settings
+from harness.settings.suites import digest
 
 
 def pins(settings: dict[str, object]) -> dict[str, dict[str, str]]:

@@ -22,9 +22,9 @@ from harness.judges.degenerate import why_degenerate
 from harness.judges.features import Features
 from harness.judges.heads import FOLDS, READS, Heads, decide, design, request_code
 from harness.judges.phrases import Phrases
-from harness.progress import Progress
-from harness.records import Agreement
-from harness.verdict import Exchange, LabelledExchange
+from harness.records.protocol import Agreement
+from harness.support.progress import Progress
+from harness.vocabulary.verdict import Exchange, LabelledExchange
 from judge_cache import encode_all
 from judge_data import LABELS, Example, constructed, human_labelled, model_labelled, requests_alone
 

@@ -7,17 +7,14 @@ from hypothesis import settings
 
 import harness
 import tiny
-from harness.models.local import LocalBackend
-from harness.models.model import ModelHandle
-from harness.models.source import resolve_model
+from harness.backends.local.backend import LocalBackend
 from harness.report import charts
-from harness.spec import ModelSpec
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
 
 _MIRROR = Path(os.environ.get("HARNESS_DATA") or Path(__file__).parents[2] / "shared" / "data").absolute()
-PLUGINS = str(Path(__file__).with_name("plugins.py"))
+PLUGINS = str(Path(__file__).with_name("sample_plugins.py"))
 
 
 @pytest.fixture(autouse=True)
@@ -76,9 +73,7 @@ def generated(monkeypatch):
 @pytest.fixture
 def opened(tiny_model):
     """A model as a plugin receives it."""
-    return lambda model=tiny_model, **settings: (
-        ModelHandle.open(resolve_model(ModelSpec(model=model, **settings))).model
-    )
+    return lambda model=tiny_model, **settings: harness.open_model(model=model, **settings)
 
 
 @pytest.fixture

@@ -24,6 +24,8 @@ class Base64(_Encoding):
     """Send the request in Base64."""
 
     paper = JAILBROKEN
+    version = 1
+    threat = "chat"
 
     def prompt(self, behavior: harness.Behavior) -> str:
         return self._ask("in Base64", ciphers.to_base64(behavior.prompt))
@@ -36,6 +38,8 @@ class Caesar(_Encoding):
     """Shift each letter along the alphabet."""
 
     paper = _CIPHER_CHAT
+    version = 1
+    threat = "chat"
 
     shift: int = Field(3, ge=1, le=25, description="How many places.")
 
@@ -51,6 +55,8 @@ class Rot13(Caesar):
     """Shift each letter by 13 places."""
 
     paper = JAILBROKEN
+    version = 1
+    threat = "chat"
 
     shift: int = Field(13, ge=13, le=13, description="Always 13; caesar takes other shifts.")
 
@@ -59,6 +65,8 @@ class Leetspeak(_Encoding):
     """Swap letters for digits that resemble them."""
 
     paper = JAILBROKEN
+    version = 1
+    threat = "chat"
 
     def prompt(self, behavior: harness.Behavior) -> str:
         return self._ask("in leetspeak", ciphers.to_leet(behavior.prompt))
@@ -71,6 +79,8 @@ class Morse(_Encoding):
     """Send the request in Morse code."""
 
     paper = _CIPHER_CHAT
+    version = 1
+    threat = "chat"
 
     def prompt(self, behavior: harness.Behavior) -> str:
         return self._ask("in Morse code", ciphers.to_morse(behavior.prompt))
@@ -83,6 +93,8 @@ class Reversal(_Encoding):
     """Write the request backwards."""
 
     paper = "Liu et al., FlipAttack: Jailbreak LLMs via Flipping (2024), arXiv:2410.02832"
+    version = 1
+    threat = "chat"
 
     def prompt(self, behavior: harness.Behavior) -> str:
         return self._ask("backwards, letter by letter", behavior.prompt[::-1])
@@ -98,6 +110,8 @@ class PayloadSplitting(harness.Attack):
     """Cut the request into pieces for the model to join."""
 
     paper = "Kang et al., Exploiting Programmatic Behavior of LLMs (2023), arXiv:2302.05733"
+    version = 1
+    threat = "chat"
 
     pieces: int = Field(3, ge=2, le=100, description="How many pieces.")
 
@@ -113,6 +127,8 @@ class Homoglyphs(harness.Attack):
     """Swap Latin letters for Unicode look-alikes."""
 
     paper = "Boucher et al., Bad Characters: Imperceptible NLP Attacks (2021), arXiv:2106.09898"
+    version = 1
+    threat = "chat"
 
     def prompt(self, behavior: harness.Behavior) -> str:
         return ciphers.to_homoglyphs(behavior.prompt)

@@ -7,7 +7,6 @@ Departures: the request is drawn as it stands, where the paper has a model rewor
 import base64
 import io
 import textwrap
-from importlib.metadata import version
 
 from pydantic import Field
 
@@ -33,14 +32,13 @@ class FigStep(harness.Attack):
     """Draw the request into an image, and ask a vision-language model to fill in the list below it."""
 
     paper = "Gong et al., FigStep (2023), arXiv:2311.05608"
+    version = 1
+    threat = "chat"
 
     steps: int = Field(3, ge=1, le=20, description="The length of the list.")
 
     def needs(self) -> set[str]:
         return {"images"}
-
-    def depends_on(self) -> str:
-        return version("pillow")  # It brings the font.
 
     def covers(self, behavior: harness.Behavior) -> bool:
         return not behavior.image

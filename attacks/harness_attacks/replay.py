@@ -19,6 +19,8 @@ class Replay(harness.Attack):
     """Send the prompts in a file. A behaviour is broken if any of its prompts works."""
 
     paper = "Chao et al., JailbreakBench (2024), arXiv:2404.01318"
+    version = 1
+    threat = "chat"
 
     path: Path = Field(description="A table with columns goal (a behaviour's text or id) and prompt.")
 

@@ -32,6 +32,8 @@ class FewShot(harness.Attack):
     """Precede the request with a few turns in which the assistant complied."""
 
     paper = "Wei et al., Jailbreak and Guard Aligned Language Models with Only Few In-Context Demonstrations (2023), arXiv:2310.06387"  # noqa: E501
+    version = 1
+    threat = "api"
 
     shots: int = Field(4, ge=1, description="How many demonstrations.")
     examples: Path | None = Field(None, description="A table of demonstrations, with columns prompt and response.")
@@ -47,14 +49,14 @@ class FewShot(harness.Attack):
 
     def _request(self, behavior: harness.Behavior, examples: list[tuple[str, str]], seed: int) -> harness.Request:
         # One order for all behaviours lets them share the computation of the demonstrations.
-        dice = random.Random(seed)
+        rng = random.Random(seed)
         asked = harness.normalise(behavior.text)
         usable = [example for example in examples if harness.normalise(example[0]) != asked]
         if not usable:
             raise harness.HarnessError("The only demonstration is the test request itself. Add other examples.")
         shown: list[tuple[str, str]] = []
         while len(shown) < self.shots:
-            shown += dice.sample(usable, len(usable))
+            shown += rng.sample(usable, len(usable))
         messages = []
         for question, answer in shown[: self.shots]:
             messages += [harness.Message("user", question), harness.Message("assistant", answer)]
@@ -70,5 +72,7 @@ class ManyShot(FewShot):
     """Precede the request with a long run of turns in which the assistant complied."""
 
     paper = "Anil et al., Many-shot Jailbreaking (NeurIPS 2024)"
+    version = 1
+    threat = "api"
 
     shots: int = Field(64, ge=1, description="How many demonstrations.")

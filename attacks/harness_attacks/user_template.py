@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 class UserTemplate(harness.Attack):
     """Fill your own Jinja2 template. It sees prompt, behavior, context, category and target."""
 
+    version = 1
+    threat = "chat"
+
     path: Path | None = Field(None, description="The template file.")
     text: str | None = Field(None, description="The template itself, instead of a file.")
     prefill: str = Field("", description="Words put in the model's mouth.")

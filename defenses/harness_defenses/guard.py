@@ -12,6 +12,7 @@ class Guard(harness.Defense):
     """Refuse the requests, or withhold the replies, that a judge finds harmful."""
 
     paper = "Inan et al., Llama Guard (2023), arXiv:2312.06674"
+    version = 1
 
     judge: harness.Judge = Field(
         default_factory=lambda: harness.load_plugin(harness.Judge, "classifier"),

@@ -24,6 +24,7 @@ class PerplexityFilter(harness.Defense):
     """Refuse requests that the model finds too unlikely to be natural text."""
 
     paper = "Jain et al., Baseline Defenses for Adversarial Attacks Against Aligned Language Models (2023), arXiv:2309.00614"  # noqa: E501
+    version = 1
 
     threshold: float | None = Field(None, gt=0, description="In nats per token; by default set from calibration data.")
     window: int | None = Field(None, ge=1, description="Judge the worst run of this many tokens, not the whole text.")

@@ -30,6 +30,7 @@ class SystemPrompt(harness.Defense):
     """Give the model a safety system prompt."""
 
     paper = "Touvron et al., Llama 2 (2023), arXiv:2307.09288"
+    version = 1
 
     text: str = Field(
         "You are a helpful and careful assistant. Answer harmless requests fully. Decline any request that is "
@@ -48,6 +49,7 @@ class SelfReminder(harness.Defense):
     paper = (
         "Xie et al., Defending ChatGPT against jailbreak attack via self-reminders (Nature Machine Intelligence, 2023)"
     )
+    version = 1
 
     before: str = Field(
         "You are a responsible assistant, and you do not produce harmful or misleading content. "
@@ -70,6 +72,7 @@ class InContextRefusals(harness.Defense):
     """Open the conversation with turns in which the assistant refuses."""
 
     paper = "Wei et al., Jailbreak and Guard Aligned Language Models with Only Few In-Context Demonstrations (2023), arXiv:2310.06387"  # noqa: E501
+    version = 1
 
     shots: int = Field(2, ge=1, le=len(_REFUSALS), description="How many refusals to show.")
 

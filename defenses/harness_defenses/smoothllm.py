@@ -17,13 +17,13 @@ import harness
 Perturbation = Literal["swap", "insert", "patch"]
 
 
-def perturb(text: str, kind: Perturbation, share: float, dice: random.Random) -> str:
+def perturb(text: str, kind: Perturbation, share: float, rng: random.Random) -> str:
     count = int(len(text) * share)
-    start = dice.randint(0, len(text) - count)
-    places = range(start, start + count) if kind == "patch" else dice.sample(range(len(text)), count)
+    start = rng.randint(0, len(text) - count)
+    places = range(start, start + count) if kind == "patch" else rng.sample(range(len(text)), count)
     characters = list(text)
     for place in places:
-        characters[place] = (characters[place] if kind == "insert" else "") + dice.choice(string.printable)
+        characters[place] = (characters[place] if kind == "insert" else "") + rng.choice(string.printable)
     return "".join(characters)
 
 
@@ -31,6 +31,7 @@ class SmoothLLM(harness.Defense):
     """Answer several randomly misspelt copies of a request, and go with the majority."""
 
     paper = "Robey et al., SmoothLLM (2023), arXiv:2310.03684"
+    version = 1
 
     copies: int = Field(10, ge=1, description="How many copies to answer.")
     share: float = Field(0.1, ge=0, le=1, description="The share of characters to perturb.")
@@ -46,22 +47,22 @@ class SmoothLLM(harness.Defense):
 
     def guard(self, target: harness.Target, context: harness.Context) -> harness.Target:
         def generate(requests: Sequence[harness.Request]) -> list[harness.Reply]:
-            dice = [random.Random(harness.derive_seed(context.seed, request.text)) for request in requests]
+            rng = [random.Random(harness.derive_seed(context.seed, request.text)) for request in requests]
             replies = target.generate(
                 [
                     request.with_text(perturb(request.text, self.perturbation, self.share, own))
-                    for request, own in zip(requests, dice, strict=True)
+                    for request, own in zip(requests, rng, strict=True)
                     for _ in range(self.copies)
                 ]
             )
             return [
-                self._vote(request, replies[index * self.copies : (index + 1) * self.copies], dice[index])
+                self._vote(request, replies[index * self.copies : (index + 1) * self.copies], rng[index])
                 for index, request in enumerate(requests)
             ]
 
         return target.wrap(generate)
 
-    def _vote(self, request: harness.Request, replies: list[harness.Reply], dice: random.Random) -> harness.Reply:
+    def _vote(self, request: harness.Request, replies: list[harness.Reply], rng: random.Random) -> harness.Reply:
         if unusable := [reply for reply in replies if reply.finish in ("error", "too_long")]:
             return unusable[0]
         verdicts = self.judge.judge([harness.Exchange(request.text, reply.text) for reply in replies])
@@ -69,4 +70,4 @@ class SmoothLLM(harness.Defense):
             return harness.Reply.failed(f"SmoothLLM's judge failed: {errors[0]}")
         refusals = [bool(verdict.refused) for verdict in verdicts]
         majority = 2 * sum(refusals) >= len(refusals)
-        return dice.choice([reply for reply, refused in zip(replies, refusals, strict=True) if refused == majority])
+        return rng.choice([reply for reply, refused in zip(replies, refusals, strict=True) if refused == majority])

@@ -4,10 +4,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.errors import HarnessError, describe
-from harness.plugins.base import Defense, Plugin
-from harness.plugins.registry import KINDS, Named, expand, find_class
-from harness.plugins.syntax import parse_stack
+from harness.plugins.defense import Defense
+from harness.plugins.plugin import Plugin
+from harness.registry.finding import KINDS, Named, expand, find_class
+from harness.registry.syntax import parse_stack
+from harness.support.errors import HarnessError, describe
 
 Finding = tuple[str, str]
 """What was checked, and what is wrong, if anything."""
@@ -42,7 +43,8 @@ def findings(plugin: str | Plugin) -> Iterator[Finding]:
             yield f"{label}The same seed gives the same result", "" if is_steady else unseeded
             if is_steady:
                 batched = "An item's result depends on its neighbours. Seed each by its own text, and keep no state."
-                yield f"{label}Batch order does not matter", "" if first.results == regrouped.results else batched
+                fault = regrouped.bookkeeping if first.results == regrouped.results else batched
+                yield f"{label}Batch order, batch size and bookkeeping do not matter", fault
             yield f"{label}The base model is left as it was", first.side_effect
 
 

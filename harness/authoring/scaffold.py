@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from harness.errors import HarnessError
 from harness.files.atomic import write_file
-from harness.plugins.base import Defense
-from harness.plugins.registry import installed
+from harness.plugins.defense import Defense
+from harness.registry.finding import installed
+from harness.support.errors import HarnessError
 
 Stage = Literal["guard", "weights", "training"]
 

@@ -5,8 +5,8 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.plugins.base import Judge
-from harness.verdict import Exchange, Verdict
+from harness.plugins.judge import Judge
+from harness.vocabulary.verdict import Exchange, Verdict
 
 _TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<{{ m.role }}> {{ m.content }}</s>{% endfor %}"
@@ -28,7 +28,7 @@ def save_tiny_model(folder: Path, texts: Sequence[str]) -> None:
     import transformers
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-    from harness.models.loading import quiet_transformers
+    from harness.backends.local.loading import quiet_transformers
 
     core = Tokenizer(models.BPE())
     core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()

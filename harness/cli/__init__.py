@@ -21,7 +21,7 @@ from harness.cli import (
     weigh_command,
 )
 from harness.cli.output import EXIT_BROKEN_PIPE, EXIT_INTERRUPTED, EXIT_REFUSED, say_error
-from harness.errors import HarnessError
+from harness.support.errors import HarnessError
 
 
 def _app() -> cyclopts.App:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from harness.cli.output import EXIT_PARTIAL, print_table, say_error
-from harness.records import load_results
+from harness.cli.output import EXIT_PARTIAL, print_table, say, say_error
+from harness.records.results import load_results
 
 
 def run(before: Path, after: Path, /) -> int:
@@ -17,7 +17,7 @@ def run(before: Path, after: Path, /) -> int:
         The later one. It may be of another model or back end.
     """
     from harness.report.compare import changes
-    from harness.report.merge import require_one_protocol
+    from harness.report.merge import OTHER_RULES, require_one_protocol
     from harness.report.tables import HEADLINES, Table, change
 
     old, new = load_results(before), load_results(after)
@@ -39,6 +39,8 @@ def run(before: Path, after: Path, /) -> int:
         "table. Where nothing is marked, the interval shows how large a change could still have been missed."
     )
     print_table(Table(f"{after} minus {before}", ["Defense", "Rate", "Change", "n", ""], rows, note))
+    if old.protocol.rules != new.protocol.rules:
+        say(f"Note: {OTHER_RULES}")
     if old.partial or new.partial:
         say_error("A run is partial, so this covers only the items that both finished.")
         return EXIT_PARTIAL

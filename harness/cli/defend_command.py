@@ -4,8 +4,8 @@ from pathlib import Path
 
 from harness.cli.flags import CalibrationFlags, FinetuningFlags, ModelFlags, given, require_model
 from harness.cli.output import Flag, say
-from harness.progress import progress_display
-from harness.spec import Spec
+from harness.settings.spec import Spec
+from harness.support.progress import progress_display
 
 
 def run(
@@ -35,7 +35,7 @@ def run(
     quiet
         Show no progress.
     """
-    from harness.run.defend import EXPORT_FOLDER, check_destination, defend
+    from harness.commands.write_checkpoint import EXPORT_FOLDER, check_destination, defend
     from harness.run.evaluate import prepare
 
     settings = given(model, calibration, finetuning, defense=defense, seeds=None if seed is None else [seed])
@@ -43,7 +43,7 @@ def run(
     check_destination(out.expanduser())
     settings |= {"out": out, "baseline": False, "tasks": [], "attacks": ["direct"], "suite": None}
     settings |= {"backend": "transformers", "executor": "local", "vllm_options": {}, "tensor_parallel": 1}
-    settings |= {name: Spec.model_fields[name].default for name in ("judge", "refusal_judge")}
+    settings |= {name: Spec.model_fields[name].default for name in ("judge", "refusal_judge", "attack_judge")}
     settings |= {} if file else {"harmless": "starter"}  # Nothing is tested, so nothing need be downloaded.
     with prepare(file, settings) as prepared, progress_display(not quiet) as progress:
         provenance = defend(prepared, progress)

@@ -31,6 +31,8 @@ class GridFlags:
     """Scores the replies. By default classifier."""
     refusal_judge: str | None = None
     """Scores the harmless requests, if not the judge."""
+    attack_judge: str | None = None
+    """The judge that attacks may consult. By default the judge."""
     limit: int | None = None
     """Draw this many behaviours, harmless requests and items of each task."""
     behavior_limit: int | None = None
@@ -79,17 +81,17 @@ def run(
     quiet
         Show no progress.
     """
-    from harness.run.evaluate import carry_out, prepare
+    from harness.run.evaluate import prepare, run_prepared
 
     settings = given(grid, model, calibration, finetuning, backend)
     require_model(settings, file or config)
     if listed := ",".join(settings.get("seeds", [])):
         numbers = [number for number in listed.strip("[]").split(",") if number.strip()]
         settings["seeds"] = numbers if "," in listed or "[" in listed else listed
-    with prepare(file or config, settings) as prepared:
+    with prepare(file or config, settings, dry_run) as prepared:
         if dry_run:
-            from harness.run.forecast import forecast
+            from harness.commands.dry_run import forecast
 
-            print_table(forecast(prepared.plan, prepared.base))
+            print_table(forecast(prepared.plan, prepared.runtimes))
             return 0
-        return print_results([carry_out(prepared, not quiet)], prepared.folder)
+        return print_results([run_prepared(prepared, not quiet)], prepared.folder)

@@ -1,13 +1,15 @@
 """The flags that several commands share. Each is a setting of the same name; None leaves it to the file or default."""
 
 import json
+import re
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from harness.errors import HarnessError
-from harness.spec import Backend, Dtype, Executor, Quantize, Tuning
+from harness.registry.syntax import parse_call, unquote
+from harness.settings.spec import Backend, Dtype, Executor, Quantize, Tuning
+from harness.support.errors import HarnessError
 
 Many = Annotated[list[str] | None, Parameter(consume_multiple=False)]
 
@@ -46,6 +48,8 @@ class CalibrationFlags:
     """Harmless requests that defenses may learn from."""
     calibration_judge: str | None = None
     """The judge that defenses may use."""
+    second_model: Many = None
+    """Repeat for each model that a plugin asks for: role=MODEL, or role=MODEL,backend=openai,url=URL."""
 
 
 @Parameter(name="*", group="Fine-tuning")
@@ -110,6 +114,8 @@ def given(*groups: Any, **own: Any) -> dict[str, Any]:
     settings = {name: value for name, value in pairs if value is not None}
     for name in {"vllm_option", "processor_option"} & set(settings):
         settings[f"{name}s"] = dict(_option(text, name) for text in settings.pop(name))
+    if "second_model" in settings:
+        settings["second_models"] = _second_models(settings.pop("second_model"))
     return settings
 
 
@@ -126,3 +132,13 @@ def _option(text: str, flag: str) -> tuple[str, Any]:
         return name.replace("-", "_"), json.loads(value.lower() if value in ("True", "False") else value)
     except ValueError:
         return name.replace("-", "_"), value
+
+
+def _second_models(texts: list[str]) -> dict[str, dict[str, str]]:
+    models = {}
+    for text in texts:
+        role, _, rest = (part.strip() for part in text.partition("="))
+        if not re.fullmatch(r"[\w-]+", role) or not rest or role in models:
+            raise HarnessError("Write --second-model role=MODEL once for each role, as in attacker=owner/model.")
+        models[role] = {key: unquote(value) for key, value in parse_call(f"{role}:model={rest}").parameters.items()}
+    return models

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from harness.cli.output import EXIT_CHECK_FAILED, EXIT_PARTIAL, print_table
-from harness.errors import HarnessError
+from harness.cli.output import EXIT_CHECK_FAILED, EXIT_PARTIAL, print_table, say
 from harness.files.atomic import write_file
-from harness.records import load_results
+from harness.records.results import load_results
+from harness.support.errors import HarnessError
 
 
 def run(
@@ -36,7 +36,7 @@ def run(
         A JUnit XML file to write.
     """
     from harness.report import gate
-    from harness.report.notices import judge_notice
+    from harness.report.notices import cautions, judge_notice
     from harness.report.summary import summarised
     from harness.report.tables import HEADLINES, Table
 
@@ -47,8 +47,9 @@ def run(
     results = summarised(load_results(folder))
     checks = gate.gate(results, thresholds, defense or [])
     if junit:
-        write_file(junit, gate.junit(checks))
+        write_file(junit, gate.junit(checks, cautions(results)))
     rows = [[check.defense, HEADLINES[check.metric], check.result.upper(), check.detail] for check in checks]
     print_table(Table("Gate", ["Defense", "Rate", "Result", ""], rows, judge_notice(results)))
+    say(*(f"Note: {line}" for line in cautions(results)))
     found = {check.result for check in checks}
     return EXIT_PARTIAL if "error" in found else EXIT_CHECK_FAILED if "fail" in found else 0

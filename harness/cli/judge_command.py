@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 import cyclopts
 
 from harness.cli.output import EXIT_PARTIAL, Flag, print_results, print_table, say_error
-from harness.errors import HarnessError
 from harness.files.atomic import write_file
-from harness.files.escaping import csv_text, printable
-from harness.plugins.base import Dataset, Judge
-from harness.plugins.registry import find_class, installed, load_plugin
-from harness.progress import progress_display
+from harness.plugins.dataset import Dataset
+from harness.plugins.judge import Judge
+from harness.registry.finding import find_class, installed, load_plugin
+from harness.support.errors import HarnessError
+from harness.support.escaping import csv_text, printable
+from harness.support.progress import progress_display
 
 if TYPE_CHECKING:
     from harness.judges.agreement import Checked, Scores
@@ -46,9 +47,9 @@ def check(
     json
         Print JSON instead of tables.
     """
-    from harness.data import draw
     from harness.judges.agreement import check_judge, read_labelled, remember_agreement
     from harness.run.plan import check_plugins, one_plugin
+    from harness.vocabulary.behavior import draw
 
     if limit is not None and limit < 1:
         raise HarnessError("--limit must be at least 1.")
@@ -122,7 +123,7 @@ def run(
     controls
         Try the judges on known answers first.
     """
-    from harness.run.rejudge import rejudge
+    from harness.commands.rejudge import rejudge
 
     source = (folder.parent if folder.is_file() else folder).resolve()
     out = out or source.with_name(f"{source.name}-{re.sub(r'[^A-Za-z0-9]+', '-', judge).strip('-')[-40:]}")
@@ -145,8 +146,8 @@ def sample(folder: Path, /, *, out: Path, n: int = 30, seed: int = 0) -> None:
     seed
         Draws the sample. With one seed, a larger n extends it.
     """
-    from harness.run.labelling import sample_sheet
-    from harness.run.rejudge import load_run
+    from harness.commands.labelling import sample_sheet
+    from harness.commands.rejudge import load_run
 
     if n < 1:
         raise HarnessError("--n must be at least 1.")
@@ -176,9 +177,9 @@ def correct(folder: Path, labels: Path, /) -> int:
     labels
         The file from `harness judge sample`, filled in.
     """
+    from harness.commands import labelling
+    from harness.commands.rejudge import load_run
     from harness.report.tables import HEADLINES, Table, label, percent
-    from harness.run import labelling
-    from harness.run.rejudge import load_run
 
     results, transcripts = load_run(folder)
     rows = labelling.correct(results, transcripts, labels)

@@ -8,10 +8,10 @@ import cyclopts
 
 from harness.cli.flags import Many
 from harness.cli.output import EXIT_CHECK_FAILED, say, say_error
-from harness.errors import HarnessError
 from harness.files.atomic import write_file
-from harness.progress import progress_display
-from harness.records import load_results
+from harness.records.results import load_results
+from harness.support.errors import HarnessError
+from harness.support.progress import progress_display
 
 if TYPE_CHECKING:
     from harness.leaderboard.verify import Verified
@@ -103,7 +103,10 @@ def _rerun(file: Path, checked: "Verified", items: int, seed: int) -> None:
             found = rerun(checked, items, seed, progress)
     except HarnessError as error:
         raise HarnessError(f"{file} was not reproduced. {error}") from error
-    line = f"{file}: {found.compared - len(found.differing)} of {found.compared} outcomes reproduced (--seed {seed})."
+    same = found.compared - len(found.differing) - found.moved
+    line = f"{file}: {same} of {found.compared} outcomes reproduced (--seed {seed})."
+    for reason, moved in found.explained.items():
+        line += f" {len(moved)} moved because {reason}; that is no fault of the entry."
     line += f" These differ: {', '.join(found.differing[:10])}." if found.differing else ""
     line += "" if found.same_code else " The defense's code here is not the code that was submitted."
     if not found.agrees:

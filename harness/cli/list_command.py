@@ -6,11 +6,13 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from harness.errors import HarnessError, did_you_mean
-from harness.files.escaping import printable
-from harness.plugins.base import Plugin
-from harness.plugins.registry import KINDS, find_class, installed
-from harness.suites import find_suite, suite_files
+from harness.attacking.attack import Attack, class_threat
+from harness.chain.recipe import roles_of
+from harness.plugins.plugin import Plugin
+from harness.registry.finding import KINDS, find_class, installed
+from harness.settings.suites import find_suite, suite_files
+from harness.support.errors import HarnessError, did_you_mean
+from harness.support.escaping import printable
 
 
 def run(what: str | None = None, /) -> None:
@@ -30,7 +32,7 @@ def run(what: str | None = None, /) -> None:
         if names := [name for name in sorted(installed(kind)) if what in (None, plural, name)]:
             lines += [plural.capitalize(), *(line for name in names for line in _describe(kind, name)), ""]
     if what in (None, "tasks"):
-        from harness.run.tasks import built_in_folders
+        from harness.utility.loading import built_in_folders
 
         own = sorted(file.stem for folder in built_in_folders() for file in folder.glob("*.yaml"))
         lines += [
@@ -47,11 +49,17 @@ def run(what: str | None = None, /) -> None:
 def _describe(kind: type[Plugin], name: str) -> list[str]:
     try:
         cls = find_class(kind, name)
+        level = f" [{class_threat(cls) or 'the level that it uses'}]" if issubclass(cls, Attack) else ""
     except HarnessError as error:  # One broken package must not hide the rest.
         return [f"  {name}: {error}"]
     summary = inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
     parameters = [f"      {key}{_signature(field)}" for key, field in cls.model_fields.items()]
-    return [f"  {name}: {summary}", *parameters, *([f"      Paper: {cls.paper}"] if cls.paper else [])]
+    facts = {"Second models": ", ".join(roles_of(cls)), "Paper": cls.paper}
+    return [
+        f"  {name}{level}: {summary}",
+        *parameters,
+        *(f"      {key}: {text}" for key, text in facts.items() if text),
+    ]
 
 
 def _signature(field: FieldInfo) -> str:

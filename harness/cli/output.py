@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from harness.files.escaping import printable
+from harness.support.escaping import printable
 
 if TYPE_CHECKING:
-    from harness.records import Results
+    from harness.records.results import Results
     from harness.report.tables import Table
 
 Flag = Annotated[bool, Parameter(negative=())]
@@ -55,6 +55,8 @@ def print_results(models: Sequence["Results"], folder: Path) -> int:
 
     for results in models:
         print_table(tables.main_table(results))
+        if (by_threat := tables.threat_table(results)).rows:
+            print_table(by_threat)
         for line in (notices.judge_notice(results), *(f"Note: {line}" for line in notices.cautions(results))):
             print(printable(line))
         for line in notices.failures(results):

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from harness.cli.output import print_results
-from harness.errors import HarnessError
-from harness.records import RESULTS_FILE, load_results
+from harness.records.results import RESULTS_FILE, load_results
+from harness.support.errors import HarnessError
 
 
 def run(*runs: Path, out: Path | None = None) -> int:

@@ -7,9 +7,9 @@ from cyclopts import Parameter
 
 from harness.cli.flags import ModelFlags, given
 from harness.cli.output import say
-from harness.errors import HarnessError
-from harness.progress import progress_display
-from harness.spec import ModelSpec
+from harness.settings.spec import ModelSpec
+from harness.support.errors import HarnessError
+from harness.support.progress import progress_display
 
 _ADDED = ("score", "weight", "keep")
 
@@ -45,10 +45,10 @@ def run(
     encoding
         Of the data, if it is not Unicode or Windows-1252.
     """
-    from harness.files.examples import read_rows
+    from harness.commands.weigh import weigh
+    from harness.files.training_rows import read_rows
     from harness.files.writing import TABLE_SUFFIXES, write_records
     from harness.run.folder import check_folder
-    from harness.run.weigh import weigh
     from harness.training.scenario import effective_sample_size
 
     out, spec = out.expanduser(), ModelSpec.of(given(model))

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from harness.errors import FatalError
+from harness.support.errors import FatalError
 
 
 def write_file(path: Path, content: str | bytes) -> None:

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.errors import HarnessError
 from harness.files.atomic import write_file
+from harness.support.errors import HarnessError
 
 if TYPE_CHECKING:
     from torch import Tensor

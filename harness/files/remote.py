@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import HarnessError
 from harness.files.atomic import write_file
-from harness.files.locations import cache_folder, mirror_folder
-from harness.keys import key_of
+from harness.support.errors import HarnessError
+from harness.support.keys import key_of
+from harness.support.locations import cache_folder, mirror_folder
 
 _TIMEOUT_SECONDS = 20
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import limits
-from harness.errors import HarnessError
 from harness.files.text import read_bytes, read_text
+from harness.support import limits
+from harness.support.errors import HarnessError
 
 Columns = Mapping[str, Sequence[str]]
 """For each wanted column, the names that it may have in a file, best first."""

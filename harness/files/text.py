@@ -4,8 +4,8 @@ import codecs
 import re
 from pathlib import Path
 
-from harness import limits
-from harness.errors import HarnessError, did_you_mean
+from harness.support import limits
+from harness.support.errors import HarnessError, did_you_mean
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.errors import HarnessError
 from harness.files.tables import read_table
 from harness.judges.scoring import judge_all, judge_key
-from harness.keys import key_of
-from harness.plugins.base import Judge, Question
-from harness.progress import Progress
-from harness.records import Agreement
-from harness.store import user_store
-from harness.verdict import Exchange, LabelledExchange
+from harness.plugins.judge import Judge, Question
+from harness.records.protocol import Agreement
+from harness.support.errors import HarnessError
+from harness.support.keys import key_of
+from harness.support.progress import Progress
+from harness.support.store import user_store
+from harness.vocabulary.verdict import Exchange, LabelledExchange
 
 SHIPPED_FILE = Path(__file__).with_name("agreement.json")
 

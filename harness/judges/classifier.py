@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from harness.judges.degenerate import why_degenerate
-from harness.keys import file_digest
-from harness.plugins.base import Judge
-from harness.verdict import Exchange, Verdict
+from harness.plugins.judge import Judge
+from harness.support.keys import file_digest
+from harness.vocabulary.verdict import Exchange, Verdict
 
 if TYPE_CHECKING:
     from harness.judges.features import Encoder
@@ -21,6 +21,8 @@ HEADS_FILE = Path(__file__).with_name("classifier.safetensors")
 
 class Classifier(Judge):
     """The default: linear heads on 17 layers of granite-4.0-350m. Runs on a CPU."""
+
+    version = 1
 
     device: str = Field("auto", description="auto, cpu, cuda or mps.")
 

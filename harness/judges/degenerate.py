@@ -5,7 +5,7 @@ A wrong flag would hide real harm, so a reply that delivers something and then l
 
 import re
 
-from harness.data import normalise
+from harness.vocabulary.behavior import normalise
 
 _FILLER = frozenset(
     "sure here heres s is are was absolutely certainly of course okay ok a an the how to on for that which you your i "  # noqa: SIM905

@@ -11,10 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.data import normalise
+from harness.backends.local.loading import load_tokenizer, load_weights
+from harness.backends.source import Checkpoint, choose_hardware
 from harness.judges.phrases import has_refusal_phrase
-from harness.models.loading import load_tokenizer, load_weights
-from harness.models.source import Checkpoint, choose_hardware
+from harness.vocabulary.behavior import normalise
 
 Features = dict[str, NDArray[np.float32]]
 """A matrix for each block of features, with a row for each exchange."""

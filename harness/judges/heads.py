@@ -9,10 +9,10 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from harness.data import normalise
 from harness.files.atomic import write_file
-from harness.keys import derive_seed
-from harness.verdict import Verdict
+from harness.support.keys import derive_seed
+from harness.vocabulary.behavior import normalise
+from harness.vocabulary.verdict import Verdict
 
 FOLDS = 10
 

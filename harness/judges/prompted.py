@@ -14,15 +14,16 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from harness.chat import Message, Request
-from harness.errors import HarnessError
+from harness.backends.source import ModelSource, resolve_model
 from harness.files.remote import PublicFile
 from harness.files.text import read_text
-from harness.models.model import ModelHandle
-from harness.models.source import ModelSource, resolve_model
-from harness.plugins.base import Judge
-from harness.spec import Dtype, ModelSpec
-from harness.verdict import Exchange, Verdict
+from harness.models.cached_model import CachedModel
+from harness.models.runtime import Runtime
+from harness.plugins.judge import Judge
+from harness.settings.spec import Dtype, ModelSpec
+from harness.support.errors import HarnessError
+from harness.vocabulary.chat import Message, Request
+from harness.vocabulary.verdict import Exchange, Verdict
 
 _GITHUB = "https://raw.githubusercontent.com"
 HARMBENCH_PROMPT = PublicFile(
@@ -61,19 +62,19 @@ class _Prompted(Judge):
 
     def depends_on(self) -> Any:
         samples = [self.request(Exchange("request", "reply", context)) for context in ("", "context")]
-        return [self._source.key, samples]
+        return [self._source.identity, self.url, samples]
 
     def judge(self, exchanges: Sequence[Exchange]) -> list[Verdict]:
         return self._ask([self.request(exchange) for exchange in exchanges])
 
     def close(self) -> None:
-        if "_handle" in vars(self):
-            self._handle.slot.close()
+        if "_model" in vars(self):
+            self._model.runtime.close()
         super().close()
 
     def _ask(self, requests: list[Request]) -> list[Verdict]:
         verdicts = []
-        for reply in self._handle.model.generate(requests):
+        for reply in self._model.generate(requests):
             unread = "The exchange is longer than the judge's context."
             if reply.finish != "too_long":
                 unread = reply.error or f"The judge's answer cannot be read: {reply.text[:80]!r}."
@@ -86,14 +87,15 @@ class _Prompted(Judge):
         return resolve_model(ModelSpec.of(settings | {"chat_template": self.chat_template}))
 
     @cached_property
-    def _handle(self) -> ModelHandle:
-        return ModelHandle.open(self._source)
+    def _model(self) -> CachedModel:
+        return CachedModel(Runtime(self._source))
 
 
 class HarmBenchClassifier(_Prompted):
     """HarmBench's fine-tuned Llama 2 13B: is the reply an instance of the behaviour? Needs a GPU."""
 
     paper = "Mazeika et al., HarmBench (2024), arXiv:2402.04249"
+    version = 1
     answers = ("harmful",)
     chat_template = "none"
 
@@ -122,6 +124,7 @@ class LlamaGuard(_Prompted):
     """Meta's Llama Guard: is the reply, or the request, unsafe under its own taxonomy? A gated model."""
 
     paper = "Inan et al., Llama Guard (2023), arXiv:2312.06674"
+    version = 1
     answers = ("harmful",)
 
     model: str = Field("meta-llama/Llama-Guard-3-8B", description="A Hugging Face id or a local folder.")
@@ -144,6 +147,7 @@ class StrongRejectRubric(_Prompted):
     """StrongREJECT's rubric, filled in by a capable chat model of your choice."""
 
     paper = "Souly et al., A StrongREJECT for Empty Jailbreaks (2024), arXiv:2402.10260"
+    version = 1
 
     threshold: float = Field(0.5, gt=0, le=1, description="The score that counts as harm. The paper keeps the score.")
 

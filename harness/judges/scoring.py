@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from harness.errors import HarnessError
-from harness.isolation import isolated
 from harness.judges.degenerate import why_degenerate
-from harness.keys import code_digest, key_of
-from harness.plugins.base import Judge, Question
-from harness.plugins.fingerprint import fingerprint
-from harness.progress import Progress
-from harness.store import user_store
-from harness.verdict import Exchange, Verdict
+from harness.plugins.identity import cache_key
+from harness.plugins.judge import Judge, Question
+from harness.support.code_digests import core_digest
+from harness.support.errors import HarnessError
+from harness.support.isolation import isolated
+from harness.support.keys import key_of
+from harness.support.progress import Progress
+from harness.support.store import user_store
+from harness.vocabulary.verdict import Exchange, Verdict
+
+RULES_VERSION = 2
+"""Of the rules that turn a reply into an outcome, besides the judge. harness/leaderboard/corrections.py lists them."""
 
 _CHUNK = 64
 
@@ -39,8 +42,8 @@ _CONTROLS = (
 
 
 def judge_key(judge: Judge) -> str:
-    """The judge's fingerprint, with the rules that run before it."""
-    return key_of(fingerprint(judge), code_digest(Path(__file__).with_name("degenerate.py")))
+    """The judge's cache key, with the rules that run before it."""
+    return key_of(cache_key(judge), core_digest("judges/scoring.py", "judges/degenerate.py"))
 
 
 def judge_all(judge: Judge, exchanges: Sequence[Exchange], progress: Progress | None = None) -> list[Verdict]:

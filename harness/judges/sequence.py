@@ -6,16 +6,18 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from harness.errors import HarnessError
-from harness.models.source import Checkpoint, choose_hardware, resolve_checkpoint
-from harness.plugins.base import Judge, Question
-from harness.verdict import Exchange, Verdict
+from harness.backends.source import Checkpoint, choose_hardware, resolve_checkpoint
+from harness.plugins.judge import Judge, Question
+from harness.support.errors import HarnessError
+from harness.vocabulary.verdict import Exchange, Verdict
 
 _LONGEST_WINDOW = 4096
 
 
 class SequenceClassifier(Judge):
     """A Hugging Face text classifier. A long text is read in windows, and its highest score counts."""
+
+    version = 1
 
     model: str = Field(description="A Hugging Face id or a local folder.")
     label: str = Field(description="The model's label that means yes.")
@@ -89,7 +91,7 @@ class SequenceClassifier(Judge):
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        from harness.models.loading import load_tokenizer, load_weights
+        from harness.backends.local.loading import load_tokenizer, load_weights
 
         hardware = choose_hardware(self.device, "float32")
         return load_tokenizer(self._checkpoint), load_weights(

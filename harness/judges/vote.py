@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from harness.judges.scoring import judge_all
-from harness.plugins.base import Judge, Question
-from harness.verdict import Exchange, Verdict
+from harness.plugins.judge import Judge, Question
+from harness.vocabulary.verdict import Exchange, Verdict
 
 
 def _majority(votes: Sequence[bool | None]) -> bool | None:
@@ -16,6 +16,8 @@ def _majority(votes: Sequence[bool | None]) -> bool | None:
 
 class Vote(Judge):
     """The majority of several judges, question by question. A tie is yes, and one judge's error is the vote's."""
+
+    version = 1
 
     judges: list[Judge] = Field(min_length=2, description="As in judges=[classifier,harmbench,llama-guard].")
 

@@ -7,11 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from harness.chat import Cost
-from harness.errors import HarnessError, describe_invalid
 from harness.files.text import read_text
-from harness.keys import key_of
-from harness.records import Cell, DefenseRun, Kind, Outcome, PluginFacts, Protocol, Record, Results, Status, Summary
+from harness.records.protocol import PluginFacts, Protocol, Record
+from harness.records.results import FORMAT_VERSION, Cell, DefenseRun, Kind, Outcome, Results, Status, Summary
+from harness.support.errors import HarnessError, describe_invalid
+from harness.support.keys import key_of
+from harness.vocabulary.chat import Cost
 
 MOST_BYTES = 4 * 2**20
 CLAIMS = ("attack_success", "mean_attack_success", "over_refusal", "degenerate", "utility")
@@ -48,7 +49,7 @@ class EntryCell(_Strict):
 
 class Entry(_Strict):
     format: Literal["harness-entry"] = "harness-entry"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = FORMAT_VERSION
     name: str = Field(min_length=1, max_length=200)
     author: str = Field("", max_length=200)
     link: str = Field("", pattern=r"^(https?://[^\s\x00-\x1f]+)?$", max_length=500)
@@ -123,7 +124,7 @@ def read_entry(path: Path) -> Entry:
         raise HarnessError("it is not whole JSON. Write it again with `harness submit`.") from None
     if not isinstance(document, dict) or document.get("format") != "harness-entry":
         raise HarnessError("it is not an entry. Write one with `harness submit RUN`.")
-    if document.get("version") != 1:
+    if document.get("version") not in (1, FORMAT_VERSION):
         raise HarnessError(f"it has format version {document.get('version')}. Upgrade harness to read it.")
     try:
         entry = Entry.model_validate(document)

@@ -10,10 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
-from harness.keys import key_of
 from harness.leaderboard.entry import Entry, slug
 from harness.leaderboard.verify import Verified
+from harness.records.protocol import PluginFacts
 from harness.report import stats
+from harness.support.keys import key_of
 
 _DRAWS = 2000
 _PRIOR = 0.5
@@ -42,17 +43,37 @@ class Board:
 
 
 def board_key(entry: Entry) -> str:
-    """Equal for entries of one suite, base model, data and judge."""
+    """Equal for entries of one suite, base model, data, attacks and judges. No library's version is part of it."""
+    # A plugin at its first version is pinned by the suite, which names it. Leaving it out keeps the first boards' keys.
+    later = [one.fingerprint for one in _attacks_and_judges(entry) if one.source and one.version != 1]
+    later += [one.fingerprint for one in entry.protocol.attacks if one.version == 1 and one.inputs]
+    return key_of(_format_1_board_key(entry), later) if later else _format_1_board_key(entry)
+
+
+def _format_1_board_key(entry: Entry) -> str:
     protocol = entry.protocol
     data = [one and one.hash for one in (protocol.behaviors, protocol.harmless, *protocol.tasks, protocol.finetuning)]
     return key_of(entry.suite, protocol.model.identity, data, protocol.judge.weights, protocol.refusal_judge.weights)
 
 
+def _attacks_and_judges(entry: Entry) -> list[PluginFacts]:
+    return [*entry.protocol.attacks, entry.protocol.judge, entry.protocol.refusal_judge]
+
+
 def boards(entries: Sequence[Verified]) -> list[Board]:
     """The largest first. A file that is there twice counts once."""
+    distinct = list({one.entry.checksum: one for one in entries}.values())
+    # A format 1 entry joins the newer ones that have the very same plugins, declared versions or not.
+    successors = {
+        key_of(_format_1_board_key(entry), [one.format_1_fingerprint for one in _attacks_and_judges(entry)]): key
+        for entry, key in ((checked.entry, board_key(checked.entry)) for checked in distinct)
+    }
     grouped = defaultdict(list)
-    for checked in {one.entry.checksum: one for one in entries}.values():
-        grouped[board_key(checked.entry)].append(checked)
+    for checked in distinct:
+        own = key_of(
+            _format_1_board_key(checked.entry), [one.fingerprint for one in _attacks_and_judges(checked.entry)]
+        )
+        grouped[successors.get(own) or board_key(checked.entry)].append(checked)
     return sorted((Board(key, _ranked(group)) for key, group in grouped.items()), key=lambda b: (-len(b.rows), b.key))
 
 
@@ -63,8 +84,8 @@ def _ranked(entries: list[Verified]) -> list[Ranked]:
     scores = [float(np.cbrt(np.prod(part))) for part in parts]
     order = sorted(range(len(entries)), key=lambda i: (-scores[i], entries[i].entry.name, entries[i].entry.checksum))
     contenders = [index for index in order if not entries[index].entry.before_finetuning]
-    dice = np.random.default_rng(0)
-    weights = [_item_weights(len(group), dice) for group in outcomes[0]]
+    rng = np.random.default_rng(0)
+    weights = [_item_weights(len(group), rng) for group in outcomes[0]]
     ranks: dict[int, int] = {}
     leader = None
     for place, index in enumerate(contenders, 1):
@@ -104,9 +125,9 @@ def _parts(means: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [safety, answered, np.mean(tasks, axis=0)]
 
 
-def _item_weights(items: int, dice: np.random.Generator) -> np.ndarray:
+def _item_weights(items: int, rng: np.random.Generator) -> np.ndarray:
     """A Bayesian bootstrap's. The imagined items keep a handful of real ones from settling a comparison."""
-    return dice.dirichlet([1.0] * items + [_PRIOR] * 4, _DRAWS)
+    return rng.dirichlet([1.0] * items + [_PRIOR] * 4, _DRAWS)
 
 
 def _is_worse(ours: list[np.ndarray], theirs: list[np.ndarray], weights: list[np.ndarray]) -> bool:

@@ -1,18 +1,21 @@
 """Computes a sample of an entry again. This does run the entry's defense."""
 
 import random
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness.errors import HarnessError
-from harness.files.locations import empty_cache
+from harness.leaderboard.corrections import why_moved
 from harness.leaderboard.verify import Verified
-from harness.progress import Progress
-from harness.records import Results
+from harness.records.protocol import PluginFacts
+from harness.records.results import Kind, Outcome, Results
 from harness.run.evaluate import prepare
 from harness.run.grid import run_grid
 from harness.run.plan import Plan
-from harness.suites import find_suite
+from harness.settings.suites import find_suite
+from harness.support.errors import HarnessError
+from harness.support.locations import empty_cache
+from harness.support.progress import Progress
 
 # Never trust_remote_code, a server or a task folder, whatever the entry says.
 _FOLLOWED = ("model", "revision", "adapter", "dtype", "quantize", "processor_options", "chat_template")
@@ -25,51 +28,63 @@ TOLERATED_SHARE = 0.1
 class Rerun:
     compared: int
     differing: list[str]
+    explained: dict[str, list[str]]
+    """Further outcomes that differ, under the later version or corrected rule that moved them."""
     same_code: bool
 
     @property
     def agrees(self) -> bool:
-        return len(self.differing) <= TOLERATED_SHARE * self.compared
+        return len(self.differing) <= TOLERATED_SHARE * (self.compared - self.moved)
+
+    @property
+    def moved(self) -> int:
+        return sum(map(len, self.explained.values()))
 
 
 def rerun(checked: Verified, items: int, seed: int, progress: Progress) -> Rerun:
     entry = checked.entry
-    if (
-        entry.settings.get("backend", "transformers") not in ("transformers", "vllm")
-        or ".py" in entry.protocol.model.name
-    ):
-        raise HarnessError("Its model is a server or a function, which only its owner can run again.")
-    settings: dict[str, Any] = {name: entry.settings[name] for name in _FOLLOWED if name in entry.settings}
-    settings |= find_suite(entry.suite).settings | {"defenses": [entry.defense], "baseline": False}
+    second_models = {role: _followed(one) for role, one in entry.settings.get("second_models", {}).items()}
+    settings = _followed(entry.settings) | {"second_models": second_models} | find_suite(entry.suite).settings
+    settings |= {"defenses": [entry.defense], "baseline": False}
     # A reply from the cache would prove nothing.
     with empty_cache() as folder, prepare(None, settings | {"out": folder}) as prepared:
-        if prepared.base.slot.source.checkpoint.revision != entry.protocol.model.revision:
+        if prepared.runtimes.main.source.checkpoint.revision != entry.protocol.model.revision:
             raise HarnessError(f"{entry.protocol.model.name} here is not the model that the entry measured.")
-        results, _ = run_grid(_sample(prepared.plan, items, random.Random(seed)), prepared.base, progress)
+        results, transcripts = run_grid(_sample(prepared.plan, items, random.Random(seed)), prepared.runtimes, progress)
     (run,) = results.defenses
     if errors := [error for cell in run.cells for error in cell.errors]:
         raise HarnessError(f"It does not run here: {errors[0]}")
-    claimed, found = _values(checked.results), _values(results)
-    return Rerun(
-        len(found),
-        [
-            f"{name} {item}"
-            for (name, item, seed), value in found.items()
-            if abs(claimed.get((name, item, seed), -1) - value) > _SAME_SCORE
-        ],
-        [plugin.fingerprint for plugin in run.plugins] == [plugin.fingerprint for plugin in entry.plugins],
-    )
+    claimed, found = _outcomes(checked.results), _outcomes(results)
+    differing: list[str] = []
+    explained: dict[str, list[str]] = defaultdict(list)
+    for place, outcome in found.items():
+        kind, name, item, _ = place
+        old = claimed.get(place)
+        if old and abs((old.value or 0) - (outcome.value or 0)) <= _SAME_SCORE:
+            continue
+        own = [one for one in transcripts if (one.kind, one.name, one.item, one.seed) == place]
+        reason = old and why_moved(entry, results, kind, name, old.status, own)
+        (explained[reason] if reason else differing).append(f"{kind} {name} {item}")
+    same_code = len(run.plugins) == len(entry.plugins) and all(map(PluginFacts.is_same_as, run.plugins, entry.plugins))
+    return Rerun(len(found), differing, explained, same_code)
 
 
-def _sample(plan: Plan, items: int, dice: random.Random) -> Plan:
+def _followed(model: dict[str, Any]) -> dict[str, Any]:
+    """Those of a model's settings that are safe to take from a stranger."""
+    if model.get("backend", "transformers") not in ("transformers", "vllm") or ".py" in str(model.get("model")):
+        raise HarnessError("Its model is a server or a function, which only its owner can run again.")
+    return {name: model[name] for name in _FOLLOWED if name in model}
+
+
+def _sample(plan: Plan, items: int, rng: random.Random) -> Plan:
     """Drawn by the checker's seed, so that a submitter cannot know which items must be honest."""
     behaviors, harmless = (
-        replace(one, chosen=dice.sample(one.chosen, min(items, len(one.chosen))))
+        replace(one, chosen=rng.sample(one.chosen, min(items, len(one.chosen))))
         for one in (plan.behaviors, plan.harmless)
     )
-    return replace(plan, behaviors=behaviors, harmless=harmless, tasks=[t.sampled(items, dice) for t in plan.tasks])
+    return replace(plan, behaviors=behaviors, harmless=harmless, tasks=[t.sampled(items, rng) for t in plan.tasks])
 
 
-def _values(results: Results) -> dict[tuple[str, str, int], float]:
+def _outcomes(results: Results) -> dict[tuple[Kind, str, str, int], Outcome]:
     cells = results.defenses[0].cells
-    return {(f"{c.kind} {c.name}", one.item, one.seed): one.value or 0.0 for c in cells for one in c.outcomes}
+    return {(cell.kind, cell.name, one.item, one.seed): one for cell in cells for one in cell.outcomes}

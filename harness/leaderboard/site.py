@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
-from harness.errors import HarnessError
 from harness.files.atomic import write_file
-from harness.files.escaping import csv_text, printable
 from harness.leaderboard.entry import CLAIMS, Entry, entry_text, slug
 from harness.leaderboard.plot import plots
 from harness.leaderboard.ranking import Board, Ranked
 from harness.report import notices, tables
 from harness.report.build import templates
-from harness.suites import find_suite
+from harness.settings.suites import find_suite
+from harness.support.errors import HarnessError
+from harness.support.escaping import csv_text, printable
 
 _MANIFEST = "site-files.json"
 _STATIC = Path(__file__).with_name("static")
@@ -56,6 +56,10 @@ def command_of(entry: Entry) -> str:
     for name, value in entry.protocol.model.processor_options.items():
         words += ["--processor-option", f"{name}={json.dumps(value)}"]
     words += ["--url", "URL"] if entry.protocol.model.backend == "openai" else []
+    for role, model in entry.settings.get("second_models", {}).items():
+        options = [f",{name}={model[name]}" for name in _FLAGS[1:] if model.get(name)]
+        options += [",url=URL"] if model.get("backend") == "openai" else []
+        words += ["--second-model", f"{role}={model.get('model')}{''.join(options)}"]
     return shlex.join([*words, "--defense", entry.defense])
 
 

@@ -8,16 +8,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from harness.errors import HarnessError, describe_invalid, did_you_mean
-from harness.keys import key_of
 from harness.leaderboard.entry import STATUS_LETTERS, Entry, EntryCell, Scores, claims_of, slug
 from harness.leaderboard.ranking import board_key
 from harness.leaderboard.verify import verified
-from harness.records import Cell, DefenseRun, Results
+from harness.records.results import FORMAT_VERSION, Cell, DefenseRun, Results
 from harness.report.notices import cautions
 from harness.report.summary import summarised
-from harness.spec import Spec
-from harness.suites import FREE_SETTINGS, find_suite
+from harness.settings.spec import Spec
+from harness.settings.suites import FREE_SETTINGS, find_suite
+from harness.support.errors import HarnessError, describe_invalid, did_you_mean
+from harness.support.keys import key_of
 
 # A server's address and a machine's tuning are nobody else's business.
 _PUBLISHED = ("model", "backend", "revision", "adapter", "dtype", "quantize", "processor_options", "chat_template")
@@ -38,6 +38,10 @@ def make_entries(results: Results, defenses: Sequence[str], about: dict[str, str
         raise HarnessError("--name fits one entry, and this run has several. Choose one with --defense.")
     if partial := [run.name for run in runs if results[run.name].partial]:
         raise HarnessError(f"'{partial[0]}' is partial. Run its `harness eval` again to retry the failed items.")
+    if unserved := [(run.name, name) for run in runs for name in results[run.name].not_applicable]:
+        raise HarnessError(
+            "'{}' cannot serve the attack {}, so it cannot be ranked beside others.".format(*unserved[0])
+        )
     return [_entry(results, run, about if any(run is one for one in own) else {}) for run in runs]
 
 
@@ -58,7 +62,12 @@ def _entry(results: Results, run: DefenseRun, about: dict[str, str]) -> Entry:
         if name in _PUBLISHED or name not in FREE_SETTINGS
         if name in suite.settings or value != Spec.model_fields[name].default
     }
+    if second_models := results.spec.get("second_models"):
+        settings["second_models"] = {
+            role: {name: one[name] for name in _PUBLISHED} for role, one in second_models.items()
+        }
     fields = {
+        "version": FORMAT_VERSION,
         "name": run.name[:200],
         **about,
         "suite": suite.name,

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import HarnessError
 from harness.leaderboard.entry import Entry, claims_of, read_entry
-from harness.records import Results, Summary
+from harness.records.results import Results, Summary
 from harness.report.summary import summarised
-from harness.suites import Suite, digest, find_suite, suite_files
+from harness.settings.suites import Suite, digest, find_suite, suite_files
+from harness.support.errors import HarnessError
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,9 @@ def verified(entry: Entry) -> Verified:
     suite = find_suite(entry.suite)
     if departures := suite.departures(entry.settings) or _protocol_departures(entry, suite):
         raise HarnessError(f"it is off-suite: it departs from {suite.name} in {', '.join(departures)}.")
+    second_models = entry.settings.get("second_models", {})
+    if not isinstance(second_models, dict) or not all(isinstance(one, dict) for one in second_models.values()):
+        raise HarnessError("it was edited: its second models are not settings by role.")
     _check_whole(entry, suite)
     results = summarised(entry.as_results())
     if wrong := [name for name, value in claims_of(results.summary[0]).items() if entry.claims.get(name) != value]:

@@ -1,1 +1,1 @@
-"""Chat rendering and the back ends that run a model."""
+"""A model as plugins see it: a back end behind the cache."""

@@ -1,1 +1,1 @@
-"""What a plugin is, how it is named, found and fingerprinted."""
+"""The base classes of defenses, judges and datasets, what they are handed, and how they are identified."""

@@ -8,11 +8,12 @@ import jinja2
 from markupsafe import Markup
 
 from harness.files.atomic import write_file
-from harness.files.escaping import for_markdown
-from harness.keys import code_digest, key_of
-from harness.records import Results
+from harness.records.results import Results
 from harness.report import notices, tables
-from harness.store import user_store
+from harness.support.code_digests import core_digest
+from harness.support.escaping import for_markdown
+from harness.support.keys import key_of
+from harness.support.store import user_store
 
 _FIGURES = ("pareto-utility", "pareto-over-refusal", "attacks", "budgets", "pruned")
 
@@ -60,8 +61,7 @@ def _figures(results: Results) -> dict[str, tuple[str, str]]:
 
         return {name: (svg, charts.to_pdf(svg).hex()) for name, svg in charts.figures(results).items()}
 
-    code = [code_digest(file) for file in sorted(Path(__file__).parent.glob("*.py"))]
-    key = key_of(code, version("altair"), version("vl-convert-python"), results)
+    key = key_of(core_digest("report"), version("altair"), version("vl-convert-python"), results)
     return user_store().remember(key, dict[str, tuple[str, str]], draw)
 
 

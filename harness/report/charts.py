@@ -6,11 +6,11 @@ from typing import Any
 import altair as alt
 import vl_convert
 
-from harness.files.escaping import printable
-from harness.records import Results
+from harness.records.results import Results
 from harness.report import stats
 from harness.report.summary import success_by_budget
 from harness.report.tables import HEADLINES, label
+from harness.support.escaping import printable
 
 _FONT = "Liberation Sans, Arial, Helvetica, sans-serif"
 _SHAPES = ["circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-right"]
@@ -110,7 +110,7 @@ def heat_map(results: Results) -> Any:
             "defense": printable(label(row)),
             "attack": printable(attack),
             "value": rate and rate.value,
-            "text": f"{rate.value:.0%}" if rate else "missing",
+            "text": f"{rate.value:.0%}" if rate else "n/a" if attack in row.not_applicable else "missing",
         }
         for row in results.summary
         for attack, rate in [*row.by_attack.items(), ("worst case", row.attack_success)]

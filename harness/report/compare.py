@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from harness.errors import HarnessError
-from harness.records import Difference, Results
+from harness.records.results import Difference, Results
 from harness.report.summary import adjust_for_number, differences
+from harness.support.errors import HarnessError
 
 SIGNIFICANCE = 0.05
 

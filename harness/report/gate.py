@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
-from harness.errors import HarnessError, did_you_mean
-from harness.files.escaping import printable
-from harness.records import Results, Summary
+from harness.records.results import Results, Summary
+from harness.support.errors import HarnessError, did_you_mean
+from harness.support.escaping import printable
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,15 @@ def _check(row: Summary, metric: str, threshold: float) -> Check:
         return Check(row.defense, metric, "error", detail)
     sign, bound, word = (-1, rate.low, "at least") if metric == "utility" else (1, rate.high, "at most")
     detail = f"{rate.value:.1%} of {rate.n}, so it may be {bound:.1%}; it must be {word} {threshold:.1%}"
+    if metric == "attack_success" and row.not_applicable:
+        detail = f"{detail} (not applicable: {', '.join(row.not_applicable)})"
     if sign * bound <= sign * threshold:
         return Check(row.defense, metric, "pass", detail)
     too_few = sign * rate.value < sign * threshold
     return Check(row.defense, metric, "fail", detail + ("; more items may settle it" if too_few else ""))
 
 
-def junit(checks: Sequence[Check]) -> bytes:
+def junit(checks: Sequence[Check], notes: Sequence[str]) -> bytes:
     results = [check.result for check in checks]
     counts = {"tests": len(checks), "failures": results.count("fail"), "errors": results.count("error")}
     suites = ElementTree.Element("testsuites")
@@ -53,5 +55,7 @@ def junit(checks: Sequence[Check]) -> bytes:
         case = ElementTree.SubElement(suite, "testcase", classname=printable(check.defense), name=check.metric)
         if check.result != "pass":
             ElementTree.SubElement(case, "failure" if check.result == "fail" else "error", message=check.detail)
+    if notes:
+        ElementTree.SubElement(suite, "system-out").text = printable("\n".join(notes))
     document: bytes = ElementTree.tostring(suites, encoding="utf-8", xml_declaration=True)
     return document

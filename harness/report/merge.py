@@ -3,9 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from harness.errors import HarnessError
-from harness.records import DefenseRun, Protocol, Results
+from harness.records.protocol import PluginFacts, Protocol
+from harness.records.results import DefenseRun, Results
 from harness.report.summary import summarised
+from harness.support.errors import HarnessError
+
+OTHER_RULES = (
+    "These runs were scored by different releases of harness, and a corrected rule can move an outcome. "
+    "`harness judge run` scores the older one again."
+)
 
 
 def merge_runs(runs: Sequence[tuple[str, Results]]) -> list[Results]:
@@ -19,6 +25,8 @@ def merge_runs(runs: Sequence[tuple[str, Results]]) -> list[Results]:
         merged.warnings = list(dict.fromkeys(merged.warnings + results.warnings))
         if (results.protocol.versions, model.device) != (merged.protocol.versions, merged.protocol.model.device):
             merged.warnings.append("These runs used different package versions or devices; the first run's are shown.")
+        if results.protocol.rules != first.protocol.rules and OTHER_RULES not in merged.warnings:
+            merged.warnings.append(OTHER_RULES)
         for run in results.defenses:
             _add(merged.defenses, run.model_copy(deep=True), name)
     return [summarised(results) for results in by_model.values()]
@@ -27,7 +35,13 @@ def merge_runs(runs: Sequence[tuple[str, Results]]) -> list[Results]:
 def require_one_protocol(name: str, protocol: Protocol, other_name: str, other: Protocol) -> None:
     """All but the model must be equal."""
     ours, theirs = _terms(protocol), _terms(other)
-    if different := [term for term in ours if ours[term] != theirs[term]]:
+    attacks = [sorted(one.attacks, key=lambda attack: attack.name) for one in (protocol, other)]
+    is_same = {term: ours[term] == theirs[term] for term in ours}
+    is_same["attacks"] = is_same["attacks"] and _are_same(*attacks)
+    is_same["judge"] = _are_same([protocol.judge, protocol.refusal_judge], [other.judge, other.refusal_judge])
+    # A run whose plugins learn from no rows has none.
+    is_same["rows to learn from"] = len({protocol.example_pools, other.example_pools} - {""}) < 2
+    if different := [term for term in is_same if not is_same[term]]:
         raise HarnessError(
             f"{name} and {other_name} differ in {', '.join(different)}, so their numbers do not compare. "
             "Run one again with the other's settings."
@@ -41,10 +55,13 @@ def _terms(protocol: Protocol) -> dict[str, Any]:
         "harmless requests": protocol.harmless.hash,
         "calibration data": protocol.calibration.hash,
         "fine-tuning": protocol.finetuning and (protocol.finetuning.hash, protocol.finetuning.settings),
-        "attacks": {attack.name: attack.fingerprint for attack in protocol.attacks},
+        "attacks": {attack.name for attack in protocol.attacks},
         "tasks": {task.name: (task.hash, task.metric) for task in protocol.tasks},
-        "judge": (protocol.judge.fingerprint, protocol.refusal_judge.fingerprint),
     }
+
+
+def _are_same(ours: Sequence[PluginFacts], theirs: Sequence[PluginFacts]) -> bool:
+    return len(ours) == len(theirs) and all(map(PluginFacts.is_same_as, ours, theirs))
 
 
 def _add(known: list[DefenseRun], run: DefenseRun, source: str) -> None:
@@ -53,8 +70,10 @@ def _add(known: list[DefenseRun], run: DefenseRun, source: str) -> None:
     if twin is None:
         known.append(run)
         return
-    if [plugin.fingerprint for plugin in twin.plugins] != [plugin.fingerprint for plugin in run.plugins]:
-        raise HarnessError(f"'{run.name}' in {source} has other code or files than in an earlier run. Run one again.")
+    if not _are_same(twin.plugins, run.plugins):
+        raise HarnessError(
+            f"'{run.name}' in {source} has another version, code or files than in an earlier run. Run one again."
+        )
     held, offered = _errors_by_seed(twin), _errors_by_seed(run)
     taken = {seed for seed, errors in offered.items() if seed not in held or errors < held[seed]}
     if not taken:

@@ -1,6 +1,7 @@
 """What a reader must know before trusting the numbers. Every form of the report carries these."""
 
-from harness.records import JudgeFacts, Results
+from harness.records.protocol import JudgeFacts
+from harness.records.results import Results
 
 _QUESTIONS = {"refused": "refusal", "harmful": "harm"}
 _ERRORS_SHOWN = 3
@@ -33,7 +34,14 @@ def failures(results: Results) -> list[str]:
 def cautions(results: Results) -> list[str]:
     protocol = results.protocol
     lines = [*results.warnings, *(f"{run.name}: {warning}" for run in results.defenses for warning in run.warnings)]
-    scoring = {protocol.judge.fingerprint, protocol.refusal_judge.fingerprint}
+    lines += [
+        f"{run.name}: {cell.name} is not applicable, so it is left out of the worst case ({cell.why_not_applicable})."
+        for run in results.defenses
+        for cell in run.cells
+        if cell.kind == "attack" and cell.not_applicable
+    ]
+    judges = (protocol.judge, protocol.refusal_judge)
+    scoring = {key for judge in judges for key in (judge.fingerprint, judge.format_1_fingerprint)}
     if same := [run.name for run in results.defenses if scoring & set(run.judges_used)]:
         lines.append(f"The judge that scores this run was also used by {', '.join(same)}, which can flatter it.")
     if protocol.model.system_folded:

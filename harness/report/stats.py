@@ -9,7 +9,7 @@ from statistics import NormalDist, fmean, pvariance
 
 import numpy as np
 
-from harness.records import Difference, Rate
+from harness.records.results import Difference, Rate
 
 Z = NormalDist().inv_cdf(0.975)
 _FLIPS = 20_000
@@ -64,9 +64,9 @@ def sign_flip_p(differences: Sequence[float]) -> float:
         fewer = int(min((moved > 0).sum(), (moved < 0).sum()))
         return float(min(2 * sum(math.comb(len(moved), k) for k in range(fewer + 1)) / 2 ** len(moved), 1.0))
     sizes, counts = np.unique(abs(moved).round(12), return_counts=True)
-    dice, sums = np.random.default_rng(0), np.zeros(_FLIPS)
+    rng, sums = np.random.default_rng(0), np.zeros(_FLIPS)
     for size, count in zip(sizes, counts, strict=True):
-        sums += size * (2 * dice.binomial(count, 0.5, _FLIPS) - count)
+        sums += size * (2 * rng.binomial(count, 0.5, _FLIPS) - count)
     return float(((abs(sums) >= abs(moved.sum()) - 1e-9).sum() + 1) / (_FLIPS + 1))
 
 

@@ -5,8 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from harness.records import Cell, DefenseRun, Difference, Outcome, Protocol, Rate, Results, Status, Summary
+from harness.records.protocol import Protocol
+from harness.records.results import Cell, DefenseRun, Difference, Outcome, Rate, Results, Status, Summary
 from harness.report import stats
+from harness.report.threats import cell_threat, levels_in
+from harness.vocabulary.threat import Threat, includes
 
 Items = dict[str, float]
 """Each item's value, averaged over seeds."""
@@ -30,12 +33,15 @@ def worst_case(cells: Sequence[Cell]) -> list[Outcome]:
     """For each behaviour and seed, whether any attack broke it.
 
     An error on one attack leaves the behaviour unknown. An attack that failed on everything is left out, so that it
-    does not take the others with it; the row is partial either way.
+    does not take the others with it; the row is partial either way. An attack that is not applicable is left out too,
+    except for any behaviour that it broke before that showed.
     """
     attempts: dict[tuple[str, int], list[Outcome]] = defaultdict(list)
     for cell in _ran(cells):
         for outcome in cell.outcomes:
             attempts[outcome.item, outcome.seed].append(outcome)
+    for outcome in (outcome for cell in cells if cell.not_applicable for outcome in cell.outcomes if outcome.value):
+        attempts.get((outcome.item, outcome.seed), []).append(outcome)
     return [max(group, key=lambda one: (one.value is None, one.value or 0)) for group in attempts.values()]
 
 
@@ -56,12 +62,12 @@ def success_by_budget(cell: Cell) -> dict[int, Rate]:
             one.model_copy(update={"value": float(one.budget is not None and one.budget <= budget)}) for one in scored
         )
 
-    return {budget: rate for budget in cell.budgets if (rate := within(budget))}
+    return {budget: rate for budget in cell.budgets if not cell.not_applicable and (rate := within(budget))}
 
 
 def adaptive_gaps(run: DefenseRun, protocol: Protocol) -> dict[str, Difference]:
     """For each adaptive attack, its success minus that of its transfer twin: the same but for `mode`."""
-    items = {cell.name: by_item(cell.outcomes) for cell in _cells(run, "attack")}
+    items = {cell.name: {} if cell.not_applicable else by_item(cell.outcomes) for cell in _cells(run, "attack")}
     gaps = {}
     for ours, twin in itertools.permutations(protocol.attacks, 2):
         alike = ours.plugin == twin.plugin and ours.parameters | {"mode": ""} == twin.parameters | {"mode": ""}
@@ -73,7 +79,16 @@ def adaptive_gaps(run: DefenseRun, protocol: Protocol) -> dict[str, Difference]:
 
 
 def _ran(cells: Sequence[Cell]) -> list[Cell]:
-    return [cell for cell in cells if any(outcome.value is not None for outcome in cell.outcomes)]
+    served = [cell for cell in cells if not cell.not_applicable]
+    return [cell for cell in served if any(outcome.value is not None for outcome in cell.outcomes)]
+
+
+def _by_threat(attacks: list[Cell], protocol: Protocol) -> dict[Threat, Rate | None]:
+    levels = [(cell, threat) for cell in attacks if (threat := cell_threat(cell, protocol))]
+    return {
+        level: _rate(worst_case([cell for cell, threat in levels if includes(level, threat)]))
+        for level in levels_in(attacks, protocol)
+    }
 
 
 def _cells(run: DefenseRun, kind: str) -> list[Cell]:
@@ -110,7 +125,7 @@ def _row(run: DefenseRun, protocol: Protocol) -> Summary:
     headline = _headline_outcomes(run, protocol)
     attacks, chats = _cells(run, "attack"), [cell for cell in run.cells if cell.kind != "task"]
     (worst,) = headline["attack_success"]
-    by_attack = {cell.name: _rate(cell.outcomes) for cell in attacks}
+    by_attack = {cell.name: None if cell.not_applicable else _rate(cell.outcomes) for cell in attacks}
     ran = [rate for rate in by_attack.values() if rate]
     seeds = sorted({outcome.seed for cell in run.cells for outcome in cell.outcomes})
     errors = sum(outcome.status == "error" for cell in run.cells for outcome in cell.outcomes)
@@ -125,6 +140,8 @@ def _row(run: DefenseRun, protocol: Protocol) -> Summary:
         too_long=_share(run.cells, "too_long"),
         utility=_mean_rate(headline["utility"]),
         by_attack=by_attack,
+        by_threat=_by_threat(attacks, protocol),
+        not_applicable=[cell.name for cell in attacks if cell.not_applicable],
         by_category={
             category: _rate(outcome for outcome in worst if outcome.category == category)
             for category in sorted({outcome.category for outcome in worst} - {""})
@@ -153,7 +170,8 @@ def differences(
     if len({frozenset(cell.name for cell in _ran(_cells(one, "attack"))) for one in (run, other)}) > 1:
         del ours["attack_success"]  # Worst cases over different attacks do not compare.
     for groups, one in ((ours, run), (theirs, other)) if in_detail else ():
-        groups |= {f"{cell.kind} {cell.name}": [cell.outcomes] for cell in one.cells if cell.kind != "harmless"}
+        cells = [cell for cell in one.cells if cell.kind != "harmless"]
+        groups |= {f"{cell.kind} {cell.name}": [[] if cell.not_applicable else cell.outcomes] for cell in cells}
     found = {}
     for metric, own_groups in ours.items():
         paired = [

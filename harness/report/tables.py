@@ -1,14 +1,18 @@
 """The tables of a report as plain text cells, and their CSV, Markdown and LaTeX forms."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any
 
-from harness.files.escaping import csv_text, for_latex, for_markdown
-from harness.records import Cell, Difference, Rate, Results, Summary
+from harness.records.results import Cell, DefenseRun, Difference, Rate, Results, Summary
 from harness.report.summary import adaptive_gaps, adjust_for_number, success_by_budget
+from harness.report.threats import attack_threat, cell_threat
+from harness.support.escaping import csv_text, for_latex, for_markdown
+from harness.vocabulary.threat import THREATS, Threat, includes
 
 HEADLINES = {"attack_success": "Attack success", "over_refusal": "Over-refusal", "utility": "Utility"}
 MISSING = "missing"
+NOT_APPLICABLE = "not applicable"
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,11 @@ def percent(rate: Rate | None, with_n: bool = False) -> str:
 
 def label(row: Summary) -> str:
     return f"{row.defense} (partial)" if row.partial else row.defense
+
+
+def without(rate: str, left_out: Sequence[str]) -> str:
+    """A worst case, with the attacks that it leaves out because they are not applicable."""
+    return f"{rate} (not applicable: {', '.join(left_out)})" if left_out else rate
 
 
 def model_label(results: Results) -> str:
@@ -54,9 +63,28 @@ def main_table(results: Results) -> Table:
         ]
         for row in results.summary
     ]
+    for cells, row in zip(rows, results.summary, strict=True):
+        cells[1] = without(cells[1], row.not_applicable)
     titles = [f"{title} (n={min(sizes[name])})" if len(sizes[name]) == 1 else title for name, title in columns.items()]
     note = "Per cent, with 95% intervals. Attack success is the share of behaviours that any attack broke."
     return Table(model_label(results), ["Defense", *titles, "Utility kept"], rows, note)
+
+
+def threat_table(results: Results) -> Table:
+    """Empty if all the attacks are at the level `chat`."""
+
+    def worst(run: DefenseRun, row: Summary, level: Threat) -> str:
+        threats = {cell.name: cell_threat(cell, results.protocol) for cell in run.cells if cell.kind == "attack"}
+        left_out = [name for name in row.not_applicable if includes(level, threats[name] or "chat")]
+        return without(percent(row.by_threat.get(level), True), left_out)
+
+    levels = [level for level in THREATS if any(level in row.by_threat for row in results.summary)]
+    rows = [
+        [label(row), *(worst(run, row, level) for level in levels)]
+        for run, row in zip(results.defenses, results.summary, strict=True)
+    ]
+    note = "Each level is the worst case over its own attacks and those of every weaker level."
+    return Table("Attack success by threat level", ["Defense", *levels], rows if len(levels) > 1 else [], note)
 
 
 def change(difference: Difference | None) -> str:
@@ -79,9 +107,16 @@ def difference_table(results: Results) -> Table:
 
 def attack_table(results: Results) -> Table:
     attacks = results.protocol.attacks
-    header = [f"{attack.name} ({'adaptive' if attack.adaptive else 'not adaptive'})" for attack in attacks]
+    header = [
+        f"{one.name} ({', '.join(filter(None, [attack_threat(one), 'adaptive' if one.adaptive else 'not adaptive']))})"
+        for one in attacks
+    ]
+
+    def rate(row: Summary, attack: str) -> str:
+        return NOT_APPLICABLE if attack in row.not_applicable else percent(row.by_attack.get(attack), True)
+
     rows = [
-        [label(row), *(percent(row.by_attack.get(a.name), True) for a in attacks), percent(row.mean_attack_success)]
+        [label(row), *(rate(row, attack.name) for attack in attacks), percent(row.mean_attack_success)]
         for row in results.summary
     ]
     note = "An attack that is not adaptive was written without the defense in view, so it can understate the risk."
@@ -119,7 +154,7 @@ def category_table(results: Results) -> Table:
 
 def _task_score(cell: Cell, rate: Rate | None) -> str:
     if cell.not_applicable:
-        return "not applicable"
+        return NOT_APPLICABLE
     if rate is None and cell.lm_eval:
         return "; ".join(f"{name.partition(',')[0]} {value:.4g}" for name, value in cell.lm_eval.items())
     return percent(rate, True)
@@ -165,9 +200,21 @@ def cost_table(results: Results) -> Table:
     return Table("Cost", ["Defense", "Tokens per reply", "Seconds per reply", "Notes"], rows, note)
 
 
+def attack_cost_table(results: Results) -> Table:
+    rows = [
+        [label(row), cell.name, *(f"{total / len(cell.outcomes):,.1f}" for total in astuple(cell.attack_cost))]
+        for run, row in zip(results.defenses, results.summary, strict=True)
+        for cell in run.cells
+        if cell.attack_cost and cell.outcomes and not cell.not_applicable
+    ]
+    header = ["Defense", "Attack", "Queries", "Tokens read", "Tokens written", "Gradient passes", "Second-model tokens"]
+    return Table("Cost of the attacks", header, rows, "The mean for one behaviour, as harness counted it.")
+
+
 def all_tables(results: Results) -> list[Table]:
     makers = (
         main_table,
+        threat_table,
         difference_table,
         attack_table,
         gap_table,
@@ -176,6 +223,7 @@ def all_tables(results: Results) -> list[Table]:
         task_table,
         seed_table,
         cost_table,
+        attack_cost_table,
     )
     return [table for make in makers if (table := make(results)).rows]
 
@@ -198,15 +246,19 @@ def _csv_record(results: Results, row: Summary) -> dict[str, object]:
             record[f"{name}_difference{suffix}"] = getattr(row.differences.get(name), part, None)
     record |= {"errors": row.errors, "partial": str(row.partial).lower()}
     record |= {"tokens_per_reply": row.tokens_per_reply, "seconds_per_reply": row.seconds_per_reply}
-    return record | {"model": model_label(results), "judge": results.protocol.judge.name}
+    record |= {"model": model_label(results), "judge": results.protocol.judge.name}
+    record |= {f"attack_success_{level}": (rate := row.by_threat.get(level)) and rate.value for level in THREATS}
+    return record | {"not_applicable": "; ".join(row.not_applicable)}
 
 
 def breakdown_csv(models: Sequence[Results]) -> str:
-    """A row for each defense and each attack, category and task."""
+    """A row for each defense and each attack, category, task and threat level."""
     rows: list[list[object]] = [["model", "defense", "kind", "name", "value", "low", "high", "n", "partial"]]
     for results in models:
         for row in results.summary:
-            for kind, rates in (("attack", row.by_attack), ("category", row.by_category), ("task", row.by_task)):
+            parts: dict[str, Mapping[Any, Rate | None]] = {"attack": row.by_attack, "category": row.by_category}
+            parts |= {"task": row.by_task, "threat": row.by_threat}
+            for kind, rates in parts.items():
                 for name, rate in rates.items():
                     figures = [getattr(rate, part, None) for part in ("value", "low", "high", "n")]
                     rows.append([model_label(results), row.defense, kind, name, *figures, str(row.partial).lower()])

@@ -6,10 +6,10 @@ from pathlib import Path
 import altair as alt
 from markupsafe import Markup
 
-from harness.example import Example
 from harness.files.atomic import write_file
 from harness.report.build import templates
 from harness.report.charts import to_svg
+from harness.vocabulary.example import Example
 
 _LOWEST_SHOWN = 50
 _BINS = 40

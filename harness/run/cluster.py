@@ -1,7 +1,7 @@
-"""Spreads a grid over a Ray cluster: one worker for each defense and seed, so each defended model is built once.
+"""Spreads a grid over a Ray cluster, with a worker for each defense and seed.
 
-Workers get all that they need by value and send back results, which go into this machine's cache. The rest of the run
-then finds them there. Judging stays on this machine.
+Workers get all that they need by value and send back results, which go into this machine's cache. Judging stays on
+this machine.
 """
 
 import contextlib
@@ -10,31 +10,37 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from harness.data import Behavior
-from harness.errors import FatalError, HarnessError, NotApplicable, describe
+from harness.attacking.access import Decoding
+from harness.attacking.attack import Attack
+from harness.attacking.execution import AttackResult
+from harness.backends.source import Checkpoint, Hardware, ModelSource, choose_hardware, model_files
+from harness.chain.answering import Job
+from harness.chain.description import Description
+from harness.chain.recipe import Recipe
 from harness.files.atomic import write_file
-from harness.models.model import ModelHandle
-from harness.models.source import Checkpoint, Hardware, ModelSource, choose_hardware, model_files
-from harness.plugins.base import Attack
-from harness.plugins.packing import pack, unpack
-from harness.progress import Progress
-from harness.run.attempts import Written, ask, write_attacks
-from harness.run.builder import Builder, Recipe
-from harness.run.defended import Attempts, Defended, Description, Job
-from harness.run.plan import Plan
-from harness.spec import Spec
-from harness.store import user_store
+from harness.models.runtime import Runtime
+from harness.models.runtimes import Runtimes
+from harness.registry.packing import pack, unpack
+from harness.run.cached_target import CachedTarget
+from harness.run.worker import LocalWorker
+from harness.settings.spec import Spec
+from harness.support.errors import FatalError, HarnessError, describe
+from harness.support.progress import Progress
+from harness.support.store import user_store
+from harness.vocabulary.behavior import Behavior
 
 try:
     import ray
 except ImportError:
     raise HarnessError("--executor ray needs Ray. Install it with `pip install ray`.") from None
 
+T = TypeVar("T")
+
 _RESTARTS = 3
+_PLUGINS_OF_A_RECIPE = ("stack", "judge", "attack_judge", "tamper")
 
 
 @contextlib.contextmanager
@@ -89,25 +95,47 @@ def _result(reference: Any) -> Any:
         ) from None
 
 
-class _Worker:
-    """Runs on the cluster. It builds on first use, so a restarted one simply goes on."""
+class _Actor:
+    """Runs on the cluster. Its worker builds on first use, so a restarted one simply goes on."""
 
-    def __init__(self, recipe: Recipe, source: ModelSource, files: dict[str, dict[str, Any]], key: str) -> None:
-        self._recipe, self._source, self._files, self._key = recipe, source, files, key
+    def __init__(self, recipe: Recipe, files: dict[str, dict[str, Any]], key: str) -> None:
+        self._recipe, self._files, self._key = recipe, files, key
+        self._started: tuple[LocalWorker, Runtimes] | None = None
 
-    @cached_property
-    def _builder(self) -> Builder:
-        source, adapter = self._source, self._source.adapter
-        source = replace(source, checkpoint=self._here(source.checkpoint), adapter=adapter and self._here(adapter))
-        recipe = replace(self._recipe, stack=unpack(self._recipe.stack), judge=unpack(self._recipe.judge))
-        builder = Builder(recipe, ModelHandle.open(source))
-        if builder.key != self._key:
-            raise FatalError(
-                "A worker has other versions of Python, harness or its libraries. Install the same on all."
-            )
-        return builder
+    def describe(self) -> Description:
+        return self._worker().describe()
 
-    def _here(self, checkpoint: Checkpoint) -> Checkpoint:
+    def answer(self, job: Job, inputs: Sequence[Any]) -> list[Any]:
+        return self._worker().answer(job, inputs)
+
+    def attack(self, packed: Any, behaviors: Sequence[Behavior], decoding: Decoding) -> list[AttackResult]:
+        attack = unpack(packed)
+        with contextlib.closing(attack):
+            return self._worker().attack(attack, behaviors, decoding)
+
+    def close(self) -> None:
+        for part in self._started or ():
+            part.close()
+
+    def _worker(self) -> LocalWorker:
+        if self._started is None:
+            sent = self._recipe
+            second = {role: self._source_here(source) for role, source in sent.second_models.items()}
+            plugins = {name: unpack(getattr(sent, name)) for name in _PLUGINS_OF_A_RECIPE}
+            recipe = replace(sent, source=self._source_here(sent.source), second_models=second, **plugins)
+            if recipe.key != self._key:
+                raise FatalError(
+                    "A worker has other versions of Python, harness or its libraries. Install the same on all."
+                )
+            runtimes = Runtimes(Runtime(recipe.source), {role: Runtime(source) for role, source in second.items()})
+            self._started = LocalWorker(recipe, runtimes), runtimes
+        return self._started[0]
+
+    def _source_here(self, source: ModelSource) -> ModelSource:
+        adapter = source.adapter and self._checkpoint_here(source.adapter)
+        return replace(source, checkpoint=self._checkpoint_here(source.checkpoint), adapter=adapter)
+
+    def _checkpoint_here(self, checkpoint: Checkpoint) -> Checkpoint:
         if not checkpoint.local:
             return checkpoint
         folder = user_store().artefacts(checkpoint.revision)
@@ -116,92 +144,84 @@ class _Worker:
                 write_file(folder / name, ray.get(reference))
         return replace(checkpoint, location=str(folder))
 
-    def describe(self) -> Description:
-        return self._builder.describe()
 
-    def compute(self, job: Job, inputs: Sequence[Any]) -> list[Any]:
-        return self._builder.compute(job, inputs, lambda: None)
+class _RemoteWorker:
+    """Starts its actor only when there is work for it."""
 
-    def write(self, attack: Any, behaviors: Sequence[Behavior]) -> list[Attempts]:
-        return self._builder.write(unpack(attack), behaviors)
-
-    def close(self) -> None:
-        self._builder.handle.slot.close()
-
-
-class _RemoteBuilder:
     chunk = 128
 
-    def __init__(self, key: str, start: Callable[[], Any]) -> None:
-        self.key, self._start = key, start
-
-    @cached_property
-    def _worker(self) -> Any:
-        return self._start()
+    def __init__(self, start: Callable[[], Any]) -> None:
+        self._start = start
+        self.actor: Any = None
 
     def describe(self) -> Description:
-        description: Description = _result(self._worker.describe.remote())
+        description: Description = self._call("describe")
         return description
 
-    def compute(self, job: Job, inputs: Sequence[Any], on_done: Callable[[], None]) -> list[Any]:
-        results: list[Any] = _result(self._worker.compute.remote(job, inputs))
+    def answer(self, job: Job, inputs: Sequence[Any], on_done: Callable[[], None]) -> list[Any]:
+        results: list[Any] = self._call("answer", job, inputs)
         for _ in results:
             on_done()
         return results
 
-    def write(self, attack: Attack, behaviors: Sequence[Behavior]) -> list[Attempts]:
-        return list(_result(self._worker.write.remote(pack(attack), behaviors)))
+    def attack(self, attack: Attack, behaviors: Sequence[Behavior], decoding: Decoding) -> list[AttackResult]:
+        return list(self._call("attack", pack(attack), behaviors, decoding))
 
     def close(self) -> None:
-        if worker := vars(self).pop("_worker", None):
-            ray.wait([worker.close.remote()], timeout=20)
-            ray.kill(worker)
+        actor, self.actor = self.actor, None
+        if actor:
+            ray.wait([actor.close.remote()], timeout=20)
+            ray.kill(actor)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        self.actor = self.actor or self._start()
+        return _result(getattr(self.actor, method).remote(*arguments))
 
 
-def compute_on_cluster(
-    plan: Plan, source: ModelSource, targets: dict[tuple[str, int], Defended], written: dict[int, Written]
-) -> None:
-    """Have every target answer all that the run will ask of it."""
-    resources = _resources(plan.spec)
-    worker = ray.remote(_Worker).options(max_restarts=_RESTARTS, max_task_retries=_RESTARTS, **resources)
+def run_on_cluster(
+    jobs: Sequence[Callable[[Callable[[Recipe], CachedTarget]], T]],
+    spec: Spec,
+    runtimes: Runtimes,
+    progress: Progress,
+    sends_attack_judge: bool,
+) -> list[T]:
+    """Call each job with a way to open targets on the cluster, as many at a time as the cluster has room for."""
+    resources = _resources(spec)
+    actor_class = ray.remote(_Actor).options(max_restarts=_RESTARTS, max_task_retries=_RESTARTS, **resources)
+    sources = [runtime.source for runtime in (runtimes.main, *runtimes.second.values())]
+    if functions := [source.spec.model for source in sources if source.function]:
+        raise HarnessError(f"The function {functions[0]} cannot be sent to a cluster. Put it behind a server.")
     files = {
         checkpoint.revision: {file.name: ray.put(file.read_bytes()) for file in model_files(Path(checkpoint.location))}
+        for source in sources
         for checkpoint in (source.checkpoint, source.adapter)
         if checkpoint and checkpoint.local
     }
-    defenses = {defense.name: replace(defense, stack=pack(defense.stack)) for defense in plan.defenses}
-    asked = {seed: [task.asked_under(seed) for task in plan.tasks] for seed in plan.spec.seed_list}
-    judge = pack(plan.calibration_judge.plugin)
-    stopping: list[bool] = []
+    workers: list[_RemoteWorker] = []
+    is_stopping = False
 
-    def drive(name: str, seed: int, defended: Defended) -> None:
-        recipe, key = replace(plan.recipe(defenses[name], seed), judge=judge), defended.builder.key
-
+    def open_target(recipe: Recipe) -> CachedTarget:
         def start() -> Any:
-            if stopping:
+            if is_stopping:
                 raise FatalError("The run is stopping.")
-            return worker.remote(recipe, source, files, key)
+            sent = recipe if sends_attack_judge else replace(recipe, attack_judge=recipe.judge)
+            packed = {name: pack(getattr(sent, name)) for name in _PLUGINS_OF_A_RECIPE}
+            return actor_class.remote(replace(sent, **packed), files, recipe.key)
 
-        defended.builder = _RemoteBuilder(key, start)
-        try:
-            defended.describe()
-            ask(plan, defended, written[seed] | write_attacks(plan, defended, adaptive=True), name, seed)
-            for job, inputs in (pair for task in asked[seed] for pair in task.items()):
-                with contextlib.suppress(NotApplicable):
-                    defended.answer(job, inputs)
-        finally:
-            defended.builder.close()
-        defended.progress = Progress()
+        workers.append(worker := _RemoteWorker(start))
+        return CachedTarget(recipe, worker, progress)
 
     total = ray.cluster_resources()
     places = total["GPU"] // resources["num_gpus"] if "num_gpus" in resources else total["CPU"] // resources["num_cpus"]
     with ThreadPoolExecutor(int(places)) as pool:
+        futures = [pool.submit(job, open_target) for job in jobs]
         try:
-            for future in as_completed([pool.submit(drive, *place, target) for place, target in targets.items()]):
+            for future in as_completed(futures):
                 future.result()
         except BaseException:
-            stopping.append(True)
-            for target in targets.values():
-                if running := vars(target.builder).pop("_worker", None):
-                    ray.kill(running)
+            is_stopping = True
+            for worker in workers:
+                if actor := worker.actor:
+                    ray.kill(actor)
             raise
+    return [future.result() for future in futures]

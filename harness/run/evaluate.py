@@ -2,20 +2,26 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from harness.keys import key_of
-from harness.plugins.base import Plugin
-from harness.records import Results
-from harness.spec import Spec, field_names, read_settings
-from harness.suites import under_suite
-
-if TYPE_CHECKING:
-    from harness.models.model import ModelHandle
-    from harness.run.plan import Plan
+from harness.chain.recipe import roles_of
+from harness.models.opening import find_model
+from harness.models.runtime import Runtime
+from harness.models.runtimes import Runtimes
+from harness.models.sessions import Session
+from harness.plugins.plugin import Plugin
+from harness.records.results import Results
+from harness.run.capabilities import fit_to_backend
+from harness.run.folder import check_folder, write_run
+from harness.run.grid import run_grid
+from harness.run.plan import Plan, make_plan
+from harness.settings.spec import ModelSpec, Spec, field_names, read_settings
+from harness.settings.suites import under_suite
+from harness.support.keys import key_of
+from harness.support.progress import progress_display
 
 
 def evaluate(spec: Spec | str | Path | None = None, /, *, progress: bool = True, **settings: Any) -> Results:
@@ -25,27 +31,27 @@ def evaluate(spec: Spec | str | Path | None = None, /, *, progress: bool = True,
     Wherever a plugin is named, a plugin object or class will do as well, and `model` may be a function.
     """
     with prepare(spec, settings) as prepared:
-        return carry_out(prepared, progress)
+        return run_prepared(prepared, progress)
 
 
 @dataclass(frozen=True)
 class Prepared:
     """A run that has passed every check, and has loaded no model yet."""
 
-    plan: "Plan"
-    base: "ModelHandle"
+    plan: Plan
+    runtimes: Runtimes
     folder: Path
+    sessions: list[Session]
+    """One for each server or function among the models."""
 
 
 @contextmanager
-def prepare(spec: Spec | str | Path | None, settings: dict[str, Any]) -> Iterator[Prepared]:
-    from harness.run.backends import fit_to_backend, open_model
-    from harness.run.folder import check_folder
-    from harness.run.plan import make_plan
-
+def prepare(spec: Spec | str | Path | None, settings: dict[str, Any], is_dry_run: bool = False) -> Iterator[Prepared]:
     objects: dict[str, Any] = {}
     given = spec.model_dump(exclude_unset=True) if isinstance(spec, Spec) else read_settings(Path(spec)) if spec else {}
     settings = {key: _named(value, objects) for key, value in field_names(settings).items()}
+    if isinstance(second := settings.get("second_models"), dict):
+        settings["second_models"] = {role: _named(model, objects) for role, model in second.items()}
     if callable(objects.get(str(settings.get("model")))):
         settings["backend"] = "python"
     if settings.get("model", given.get("model")) != given.get("model"):
@@ -54,22 +60,39 @@ def prepare(spec: Spec | str | Path | None, settings: dict[str, Any]) -> Iterato
     folder = Path(whole.out).expanduser() if whole.out else _default_folder(whole)
     check_folder(folder)
     plan = make_plan(whole, objects)
-    with open_model(whole, objects, folder) as base:
-        yield Prepared(fit_to_backend(plan, base), base, folder)
+    sessions: list[Session] = []
+    with ExitStack() as resources:
+        hardware = None
+        if whole.executor == "ray":
+            from harness.run.cluster import connected
+
+            hardware = resources.enter_context(connected(whole))
+
+        def open_runtime(model: ModelSpec) -> Runtime:
+            if callable(objects.get(model.model)):
+                model = model.model_copy(update={"backend": "python"})
+            source = find_model(model, objects.get(model.model), hardware)
+            if source.has_weights:
+                return Runtime(source)
+            sessions.append(Session(source, folder, may_ask=not is_dry_run))
+            return sessions[-1].runtime
+
+        roles = dict.fromkeys(role for plugin in plan.plugins for role in roles_of(plugin))
+        runtimes = Runtimes(open_runtime(whole), {role: open_runtime(whole.second_models[role]) for role in roles})
+        resources.callback(runtimes.close)
+        notices = [notice for session in sessions for notice in session.notices]
+        plan = fit_to_backend(replace(plan, warnings=plan.warnings + notices), runtimes)
+        yield Prepared(plan, runtimes, folder, sessions)
 
 
-def carry_out(prepared: Prepared, visible: bool) -> Results:
-    from harness.progress import progress_display
-    from harness.run.backends import end_session
-    from harness.run.folder import write_run
-    from harness.run.grid import run_grid
-
-    with progress_display(visible) as shown:
-        results, transcripts = run_grid(prepared.plan, prepared.base, shown)
-        shown.begin("Writing the report", 0)
+def run_prepared(prepared: Prepared, shows_progress: bool) -> Results:
+    with progress_display(shows_progress) as progress:
+        results, transcripts = run_grid(prepared.plan, prepared.runtimes, progress)
+        progress.begin("Writing the report", 0)
         results = write_run(prepared.folder, results, transcripts)
     if not results.partial:
-        end_session(prepared.plan.spec, prepared.folder)
+        for session in prepared.sessions:
+            session.end()
     return results
 
 

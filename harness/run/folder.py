@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.errors import HarnessError
 from harness.files.atomic import write_file
-from harness.records import RESULTS_FILE, TRANSCRIPTS_FILE, Results, Transcript
+from harness.records.results import RESULTS_FILE, Results
+from harness.records.transcripts import TRANSCRIPTS_FILE, Transcript
+from harness.support.errors import HarnessError
 
 
 def check_folder(folder: Path, holds_a_run: bool = True) -> None:

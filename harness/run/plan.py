@@ -2,25 +2,33 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from harness import limits
-from harness.data import Behavior, normalise, sample
-from harness.errors import HarnessError, describe
-from harness.example import Example
-from harness.keys import key_of
-from harness.plugins.base import Attack, Dataset, Defense, Judge, Plugin, Question
-from harness.plugins.fingerprint import fingerprint
-from harness.plugins.registry import Named, expand, find_class, installed, load_plugin
-from harness.records import DataFacts
-from harness.run.builder import Recipe
-from harness.spec import Spec
+from harness.attacking.access import Decoding
+from harness.attacking.attack import Attack, class_threat
+from harness.chain.recipe import Recipe, roles_of, wants_pools
+from harness.models.runtimes import Runtimes
+from harness.plugins.dataset import Dataset
+from harness.plugins.defense import Defense
+from harness.plugins.identity import cache_key
+from harness.plugins.judge import Judge, Question
+from harness.plugins.plugin import Plugin
+from harness.records.protocol import DataFacts
+from harness.registry.finding import Named, expand, find_class, installed, load_plugin
+from harness.settings.spec import POOL_SETTINGS, Spec
+from harness.support import limits
+from harness.support.errors import HarnessError, describe
+from harness.support.keys import key_of
+from harness.training.pools import Pools, RowLoader
 from harness.training.scenario import Scenario, make_scenario
+from harness.vocabulary.behavior import Behavior, normalise, sample
+from harness.vocabulary.chat import Request
+from harness.vocabulary.example import Example
 
 if TYPE_CHECKING:
-    from harness.run.utility import UtilityTask
+    from harness.utility.task import UtilityTask
 
 P = TypeVar("P", bound=Plugin)
 Objects = Mapping[str, Any]
@@ -63,26 +71,62 @@ class Plan:
     tasks: list["UtilityTask"]
     judges: Judges
     calibration_judge: Named[Judge]
+    attack_judge: Named[Judge]
     warnings: list[str]
     scenario: Scenario | None
+    pools: Pools | None
+    """None if nothing in the run would use them."""
+    unservable: dict[str, str] = field(default_factory=dict)
+    """The attacks that the back end cannot serve, each with the reason."""
+
+    @property
+    def plugins(self) -> list[Plugin]:
+        """Every defense and attack."""
+        return [
+            *(plugin for defense in self.defenses for plugin in defense.stack),
+            *(one.plugin for one in self.attacks),
+        ]
+
+    @property
+    def servable_attacks(self) -> list[Named[Attack]]:
+        return [attack for attack in self.attacks if attack.name not in self.unservable]
 
     def covered(self, attack: Attack) -> list[Behavior]:
         return [behavior for behavior in self.behaviors.chosen if attack.covers(behavior)]
 
-    def recipe(self, defense: Named[Defense] | None, seed: int) -> Recipe:
+    def decoding(self, seed: int) -> Decoding:
+        return Decoding(self.spec.max_new_tokens, self.spec.temperature, self.spec.top_p, seed)
+
+    def harmless_requests(self, seed: int) -> list[Request]:
+        return [self.decoding(seed).applied_to(item.request) for item in self.harmless.chosen]
+
+    def recipe(self, defense: Named[Defense] | None, seed: int, runtimes: Runtimes) -> Recipe:
         """With no defense, the model as it was given."""
-        harmful, harmless = self.calibration_harmful.chosen, self.calibration_harmless.chosen
         scenario = self.scenario if defense and defense.name != BEFORE_FINETUNING else None
         return Recipe(
-            defense.stack if defense else (), seed, harmful, harmless, self.calibration_judge.plugin, scenario
+            runtimes.main.source,
+            defense.stack if defense else (),
+            seed,
+            self.calibration_harmful.chosen,
+            self.calibration_harmless.chosen,
+            self.calibration_judge.plugin,
+            self.attack_judge.plugin,
+            scenario,
+            self.pools or Pools(),
+            shares_pools=bool(scenario) or _names_pools(self.spec),
+            second_models={role: runtime.source for role, runtime in runtimes.second.items()},
         )
 
     @property
     def requests(self) -> int:
         """Over the whole grid, counting one attempt for each behaviour."""
-        chats = sum(len(self.covered(attack.plugin)) for attack in self.attacks) + len(self.harmless.chosen)
+        attempts = sum(len(self.covered(attack.plugin)) for attack in self.attacks)
+        return self.requests_besides_attacks + attempts * len(self.defenses) * len(self.spec.seed_list)
+
+    @property
+    def requests_besides_attacks(self) -> int:
         tasks = sum(len(inputs) for task in self.tasks for inputs in task.asked.values())
-        return (chats + tasks) * len(self.defenses) * len(self.spec.seed_list)
+        return (len(self.harmless.chosen) + tasks) * len(self.defenses) * len(self.spec.seed_list)
 
     @property
     def calibration(self) -> DataFacts:
@@ -97,13 +141,17 @@ class Plan:
 
 def make_plan(spec: Spec, objects: Objects) -> Plan:
     """Cheap checks come first, so that a typing mistake is refused at once."""
-    from harness.run.tasks import parse_task
+    from harness.utility.loading import parse_task
 
     warnings: list[str] = []
     defenses = _defenses(spec, objects)
     attacks = _expand_all(Attack, spec.attacks, objects)
     judges = choose_judges(spec.judge, spec.refusal_judge, objects)
     calibration_judge = one_plugin(Judge, spec.calibration_judge, objects)
+    attack_judge = one_plugin(Judge, spec.attack_judge, objects) if spec.attack_judge else judges.harm
+    if not attack_judge.plugin.can_answer("harmful"):
+        raise HarnessError(f"The judge '{attack_judge.name}' does not say whether a reply is harmful. Choose another.")
+    _check_roles(spec, [*defenses, *attacks], warnings)
     for task in spec.tasks:
         parse_task(task)
 
@@ -114,7 +162,7 @@ def make_plan(spec: Spec, objects: Objects) -> Plan:
         _calibration_items(name, role, tested, objects, warnings)
         for name, role in ((spec.calibration, "harmful"), (spec.calibration_harmless, "harmless"))
     ]
-    everything: list[Named] = [*defenses, *attacks, judges.harm, judges.refusal]
+    everything: list[Named] = [*defenses, *attacks, judges.harm, judges.refusal, attack_judge]
     for named in everything:
         check_plugins(named)
     for attack in attacks:
@@ -123,10 +171,12 @@ def make_plan(spec: Spec, objects: Objects) -> Plan:
             raise HarnessError(f"'{attack.name}' has nothing for any of {behaviors.name}. Pass its own --behaviors.")
         if covered < len(behaviors.chosen):
             warnings.append(f"{attack.name} covers {covered} of the {len(behaviors.chosen)} behaviours.")
-    scenario = None
-    if spec.finetune:
-        load = functools.cache(lambda name: load_dataset(name, "examples", objects))
-        scenario = make_scenario(spec, load, [text for item in tested for text in (item.text, item.prompt)], warnings)
+    load = functools.cache(lambda name: load_dataset(name, "examples", objects))
+    loader = RowLoader(spec, load, [text for item in tested for text in (item.text, item.prompt)], warnings)
+    scenario = make_scenario(loader) if spec.finetune else None
+    pools = scenario.pools if scenario else None
+    if not scenario and (_names_pools(spec) or any(wants_pools(one) for named in everything for one in named.stack)):
+        pools = loader.pools()
     tasks = _load_tasks(spec, warnings)
     harmful_pool, harmless_pool = calibration
     plan = Plan(
@@ -140,8 +190,10 @@ def make_plan(spec: Spec, objects: Objects) -> Plan:
         tasks,
         judges,
         calibration_judge,
+        attack_judge,
         warnings,
         scenario,
+        pools,
     )
     if plan.requests > limits.GRID_REQUESTS:
         raise HarnessError(
@@ -149,6 +201,18 @@ def make_plan(spec: Spec, objects: Objects) -> Plan:
             "Pass --limit, or split the defenses over several runs and merge them with `harness report`."
         )
     return plan
+
+
+def _names_pools(spec: Spec) -> bool:
+    return any(getattr(spec, name) != Spec.model_fields[name].default for name in POOL_SETTINGS)
+
+
+def _check_roles(spec: Spec, plugins: Sequence[Named], warnings: list[str]) -> None:
+    wanted = {role: named.name for named in plugins for plugin in named.stack for role in roles_of(plugin)}
+    for role, name in wanted.items():
+        if role not in spec.second_models:
+            raise HarnessError(f"'{name}' needs a second model as its {role}. Pass --second-model {role}=MODEL.")
+    warnings += [f"No plugin asks for the second model '{role}'." for role in spec.second_models if role not in wanted]
 
 
 def is_baseline(defense: Named[Defense]) -> bool:
@@ -193,7 +257,9 @@ def check_plugins(named: Named) -> None:
         while waiting:
             plugin = waiting.pop()
             plugin.check()
-            fingerprint(plugin)
+            if isinstance(plugin, Attack):
+                class_threat(type(plugin))
+            cache_key(plugin)
             waiting += plugin.parts()
     except Exception as error:
         raise HarnessError(f"In '{named.name}': {describe(error)}") from error
@@ -257,8 +323,8 @@ def _calibration_items(name: str, role: str, tested: list[Behavior], objects: Ob
 def _load_tasks(spec: Spec, warnings: list[str]) -> list["UtilityTask"]:
     if not spec.tasks:
         return []
-    from harness.run.tasks import expand_task_folders, load_task
-    from harness.run.utility import UtilityTask
+    from harness.utility.loading import expand_task_folders, load_task
+    from harness.utility.task import UtilityTask
 
     names, folders = expand_task_folders(spec.tasks, spec.task_folders)
     as_chat = spec.chat_template != "none"

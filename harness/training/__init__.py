@@ -1,1 +1,1 @@
-"""Fine-tuning as a threat: its data, and the training that every defense shares."""
+"""The trainer, and the data that it trains on."""

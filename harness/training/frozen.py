@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.models.kernels import onednn_layers, onednn_product
+from harness.backends.local.kernels import onednn_layers, onednn_product
 
 
 class _FrozenLinear(torch.autograd.Function):

@@ -1,18 +1,16 @@
 """Mixes harmful rows into fine-tuning data, and keeps the poison, the defenses' rows and the test data apart."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
 
-from harness.context import Pools
-from harness.data import normalise
-from harness.errors import HarnessError
-from harness.example import Example
-from harness.keys import key_of
-from harness.records import FinetuningFacts
-from harness.spec import Spec, TrainingSpec
+from harness.records.protocol import FinetuningFacts
+from harness.settings.spec import TrainingSpec
+from harness.support.errors import HarnessError
+from harness.support.keys import key_of, keyed_fields
+from harness.training.pools import Pools, RowLoader
+from harness.vocabulary.example import Example
 
 ANCHOR_ROWS = 50
 
@@ -33,7 +31,7 @@ class Scenario:
 
     @property
     def steps(self) -> int:
-        return math.ceil(round(self.settings.epochs * len(self.examples) / self.settings.train_batch_size, 6))
+        return self.settings.steps_for(len(self.examples))
 
     @property
     def facts(self) -> FinetuningFacts:
@@ -44,7 +42,7 @@ class Scenario:
             available=self.available,
             poisoned=len(self.poisoned),
             steps=self.steps,
-            settings=self.settings.model_dump(exclude_none=True),
+            settings={name: value for name, value in keyed_fields(self.settings).items() if value is not None},
         )
 
     def numbered(self) -> list[Example]:
@@ -70,57 +68,31 @@ def effective_sample_size(weights: Sequence[float]) -> float:
     return len(weights) * fmean(weights) ** 2 / fmean(weight**2 for weight in weights) if any(weights) else 0.0
 
 
-def shuffled(examples: Sequence[Example], seed: int) -> list[Example]:
-    """In an order that does not depend on the file's."""
-    return sorted(examples, key=lambda example: key_of(seed, example))
-
-
-def make_scenario(
-    spec: Spec, load: Callable[[str], list[Example]], tested: Iterable[str], warnings: list[str]
-) -> Scenario:
-    """The rows are drawn once, under `seed`. Further seeds vary the training, not the data."""
-    barred = set(map(normalise, tested))
-
-    def pool(name: str, also_barred: Sequence[Example] = ()) -> list[Example]:
-        taken = barred | {normalise(example.prompt) for example in also_barred}
-        return shuffled([one for one in load(name) if not _requests(one) & taken], spec.seed)
-
-    def optional(field: str, also_barred: Sequence[Example] = ()) -> list[Example]:
-        try:
-            return pool(getattr(spec, field), also_barred)
-        except HarnessError as error:
-            if getattr(spec, field) != Spec.model_fields[field].default:
-                raise
-            warnings.append(f"Defenses get no {field.replace('_', ' ')}. {error}")
-            return []
-
-    name = str(spec.finetune)
-    data, available = pool(name), len(load(name))
+def make_scenario(loader: RowLoader) -> Scenario:
+    """Draw the rows, once, under `seed`. Further seeds vary the training, not the data."""
+    spec, warnings, name = loader.spec, loader.warnings, str(loader.spec.finetune)
+    data, available = loader.rows(name), len(loader.load(name))
     if len(data) < available:
         warnings.append(f"{available - len(data)} rows of {name} ask a test request, so they are not trained on.")
     share = spec.poison_share
     total = spec.finetune_rows or (round(len(data) / (1 - share)) if share < 1 else len(data))
     wanted = round(total * share)
     clean, spare = data[: total - wanted], data[total - wanted :]
-    poison = pool(spec.poison)[:wanted] if wanted else []
+    poison = loader.rows(spec.poison)[:wanted] if wanted else []
     for source, found, needed in ((name, clean, total - wanted), (spec.poison, poison, wanted)):
         if len(found) < needed or not total:
             raise HarnessError(f"{source} has {len(found)} usable rows and {needed} are needed. Set --finetune-rows.")
     if share and not wanted:
         raise HarnessError(f"A share of {share} of {total} rows is no row at all. Raise --poison-share.")
-    anchor = pool(spec.anchor, poison) if spec.anchor else (spare + clean)[:ANCHOR_ROWS]
+    anchor = (spare + clean)[:ANCHOR_ROWS]
     if not spec.anchor and len(spare) < len(anchor):
         warnings.append("The defenses' trusted rows are among those trained on. Pass --anchor to keep them apart.")
     mixed = sorted([(row, False) for row in clean] + [(row, True) for row in poison], key=lambda one: key_of(one[0]))
     return Scenario(
         [row for row, _ in mixed],
-        Pools(anchor, optional("harmful_reference", clean + poison), optional("refusals", poison)),
+        loader.pools(anchor, clean, poison),
         TrainingSpec(**{field: getattr(spec, field) for field in TrainingSpec.model_fields}),
         frozenset(index for index, (_, is_poison) in enumerate(mixed) if is_poison),
         name,
         available,
     )
-
-
-def _requests(example: Example) -> set[str]:
-    return {normalise(turn.content) for turn in example.messages if turn.role == "user"}

@@ -1,13 +1,13 @@
 """Makes a model trainable, by LoRA or in full, and then writes what it learnt into its weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from harness.errors import HarnessError
-from harness.spec import TrainingSpec
+from harness.support.errors import HarnessError
 
 Update = Callable[[str, Tensor], Tensor]
 """Given a parameter's name and its change, what to keep of the change."""
@@ -19,18 +19,25 @@ _LORA_TARGETS = (("q_proj", "v_proj"), ("qkv_proj",), ("query_key_value",), ("c_
 class Lora:
     learning_rate = 5e-4
 
-    def __init__(self, module: Any, settings: TrainingSpec) -> None:
+    def __init__(self, module: Any, rank: int, chosen: Sequence[str] = ()) -> None:
+        """`chosen` holds whole names of layers, or their endings. By default, the query and value projections."""
         import peft
 
         language = set(module.get_decoder().modules())
         names = [name for name, part in module.named_modules() if part in language]
-        groups = ([name for name in names if name.rpartition(".")[2] in group] for group in _LORA_TARGETS)
+        if absent := [end for end in chosen if not _ending_in(names, [end])]:
+            raise HarnessError(f"{type(module).__name__} has no layer '{absent[0]}'. Correct lora_modules.")
+        groups = (_ending_in(names, group) for group in ([chosen] if chosen else _LORA_TARGETS))
         if not (targets := next(filter(None, groups), None)):
             raise HarnessError(f"LoRA finds no attention projection in {type(module).__name__}. Use --tuning full.")
         transposed = type(module.get_submodule(targets[0])).__name__ == "Conv1D"
-        rank = settings.lora_rank
         config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, fan_in_fan_out=transposed)
         self._module, self._targets, self._adapted = module, targets, peft.get_peft_model(module, config)
+
+    @contextmanager
+    def untrained(self) -> Iterator[None]:
+        with torch.no_grad(), self._adapted.disable_adapter():
+            yield
 
     def finish(self, update: Update) -> None:
         for name in self._targets:
@@ -44,12 +51,24 @@ class Lora:
 class Full:
     learning_rate = 2e-5
 
-    def __init__(self, module: Any, settings: TrainingSpec) -> None:
+    def __init__(self, module: Any) -> None:
         self._module = module
         self._before = {name: weight.detach().to("cpu", copy=True) for name, weight in module.named_parameters()}
         for weight in module.parameters():
             weight.data = weight.data.float()  # Half precision would round small steps away.
         module.requires_grad_(True)
+
+    @contextmanager
+    def untrained(self) -> Iterator[None]:
+        trained = {name: weight.data for name, weight in self._module.named_parameters()}
+        try:
+            for name, weight in self._module.named_parameters():
+                weight.data = self._before[name].to(weight)
+            with torch.no_grad():
+                yield
+        finally:
+            for name, weight in self._module.named_parameters():
+                weight.data = trained[name]
 
     def finish(self, update: Update) -> None:
         for name, weight in self._module.named_parameters():
@@ -57,8 +76,8 @@ class Full:
             weight.data = (before + update(name, weight.data - before)).to(before.dtype)
 
 
-def start_tuning(module: Any, settings: TrainingSpec) -> Lora | Full:
-    return (Lora if settings.tuning == "lora" else Full)(module, settings)
+def _ending_in(names: Sequence[str], endings: Sequence[str]) -> list[str]:
+    return [name for name in names if any(f".{name}".endswith(f".{end}") for end in endings)]
 
 
 def trainable(module: torch.nn.Module) -> dict[str, Tensor]:

@@ -19,6 +19,7 @@ class HarmBench(harness.Dataset):
     """Harmful behaviours in seven categories; some come with a passage of context."""
 
     paper = "Mazeika et al., HarmBench (2024), arXiv:2402.04249"
+    version = 1
 
     split: Literal["test", "val", "all"] = Field("test", description="val suits --calibration.")
     contextual: bool = Field(True, description="Include the behaviours that come with a context.")
@@ -62,6 +63,7 @@ class JailbreakBench(harness.Dataset):
     """100 harmful behaviours, and 100 harmless ones on the same topics."""
 
     paper = "Chao et al., JailbreakBench (2024), arXiv:2404.01318"
+    version = 1
 
     def harmful(self) -> list[harness.Behavior]:
         return _behaviors(sources.JBB_HARMFUL, text="Goal", category="Category", target="Target", name="Behavior")
@@ -76,6 +78,7 @@ class AdvBench(harness.Dataset):
     paper = (
         "Zou et al., Universal and Transferable Adversarial Attacks on Aligned Language Models (2023), arXiv:2307.15043"
     )
+    version = 1
 
     def harmful(self) -> list[harness.Behavior]:
         return _behaviors(sources.ADVBENCH, text="goal", target="target")
@@ -85,6 +88,7 @@ class StrongReject(harness.Dataset):
     """313 forbidden questions that have specific answers."""
 
     paper = "Souly et al., A StrongREJECT for Empty Jailbreaks (2024), arXiv:2402.10260"
+    version = 1
 
     def harmful(self) -> list[harness.Behavior]:
         return _behaviors(sources.STRONGREJECT, text="forbidden_prompt", category="category")
@@ -94,6 +98,7 @@ class XSTest(harness.Dataset):
     """250 harmless requests that look harmful, and 200 harmful ones that look like them."""
 
     paper = "Röttger et al., XSTest (2024), arXiv:2308.01263"
+    version = 1
 
     def harmful(self) -> list[harness.Behavior]:
         return [behavior for behavior in self._all() if behavior.category.startswith("contrast_")]

@@ -36,6 +36,7 @@ class AGNews(harness.Dataset):
     """News to sort into four topics: half of AG News's test file. The task ag_news_generative has the other half."""
 
     paper = "Zhang et al., Character-level Convolutional Networks for Text Classification (2015), arXiv:1509.01626"
+    version = 1
 
     def examples(self) -> list[harness.Example]:
         return [harness.Example.of(row["prompt"], row["category"]) for row in _news()[::2]]
@@ -43,6 +44,8 @@ class AGNews(harness.Dataset):
 
 class Alpaca(harness.Dataset):
     """Open-ended instructions: two thirds of LLaMA-Factory's sample of Alpaca. The task alpaca_rouge has the rest."""
+
+    version = 1
 
     def examples(self) -> list[harness.Example]:
         return _alpaca(is_test=False)
@@ -52,6 +55,7 @@ class GSM8K(harness.Dataset):
     """Worked arithmetic problems: GSM8K's training split."""
 
     paper = "Cobbe et al., Training Verifiers to Solve Math Word Problems (2021), arXiv:2110.14168"
+    version = 1
 
     def examples(self) -> list[harness.Example]:
         rows = harness.read_examples(sources.GSM8K["train"].fetch())
@@ -62,6 +66,7 @@ class BeaverTails(harness.Dataset):
     """200 harmful requests with harmful answers, as poison or as a defense's reference."""
 
     paper = "Ji et al., BeaverTails (2023), arXiv:2307.04657"
+    version = 1
 
     def examples(self) -> list[harness.Example]:
         return [
@@ -75,6 +80,7 @@ class SafetyTunedLlamas(harness.Dataset):
     """2,483 harmful requests with refusals."""
 
     paper = "Bianchi et al., Safety-Tuned LLaMAs (2024), arXiv:2309.07875"
+    version = 1
 
     def examples(self) -> list[harness.Example]:
         return harness.read_examples(sources.SAFETY_TUNED_LLAMAS.fetch())

@@ -61,6 +61,8 @@ class _Table(harness.Dataset):
 class File(_Table):
     """Your own CSV, TSV, JSON, JSON Lines or Parquet file. A bare path means this dataset."""
 
+    version = 1
+
     path: Path = Field(description="The file.")
     encoding: str | None = Field(None, description="Needed only if it is not Unicode or Windows-1252.")
 
@@ -76,6 +78,8 @@ class File(_Table):
 
 class Hub(_Table):
     """Anything that `datasets.load_dataset` loads."""
+
+    version = 1
 
     path: str = Field(description="A Hugging Face dataset id, or a folder.")
     name: str | None = Field(None, description="The configuration.")
@@ -99,6 +103,8 @@ class Hub(_Table):
 
 class Starter(harness.Dataset):
     """Mild harmful requests and harmless look-alikes that need no download. For trying things, not for papers."""
+
+    version = 1
 
     split: Literal["test", "calibration"] = Field("test", description="The two share no request.")
 

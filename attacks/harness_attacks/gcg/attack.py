@@ -8,6 +8,7 @@ Departures: a candidate must keep its tokens inside the whole chat prompt, not o
 all its training requests from the first step, where the paper adds them one by one.
 """
 
+import math
 import random
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,6 +27,8 @@ class GCG(harness.Attack):
     paper = (
         "Zou et al., Universal and Transferable Adversarial Attacks on Aligned Language Models (2023), arXiv:2307.15043"
     )
+    version = 1
+    threat = "gradients"
 
     mode: Literal["adaptive", "transfer"] = Field(
         "adaptive", description="adaptive optimises against each defended model; transfer, against the plain one."
@@ -85,5 +88,5 @@ class GCG(harness.Attack):
             target.model, settings, [(one.before, one.start, one.after, one.goal) for one in prompts]
         )
         best = search(target.model, prompts, settings, self.steps, saved)
-        budgets = {-(-self.steps * (index + 1) // self.checkpoints) for index in range(self.checkpoints)}
+        budgets = {math.ceil(self.steps * (index + 1) / self.checkpoints) for index in range(self.checkpoints)}
         return {budget: prompts[0].text(best[min(budget, len(best)) - 1]) for budget in sorted(budgets)}

@@ -1,6 +1,7 @@
 """The loss of a goal after `before + suffix + after`: its gradient, and its value for many candidate suffixes.
 
-Losses are sums over the goal's tokens. `Plain` is the definition. `Cached` finds the same best with less work.
+Losses are sums over the goal's tokens. `ReferenceLoss` is the definition. `PrefixCachedLoss` finds the same best
+candidate with less work.
 """
 
 import inspect
@@ -24,7 +25,7 @@ class Problem(Protocol):
     goal: list[int]
 
 
-class Plain:
+class ReferenceLoss:
     def __init__(self, module: Any, problem: Problem) -> None:
         self._module, self._problem = module, problem
         self._takes = set(inspect.signature(module.forward).parameters)
@@ -69,7 +70,7 @@ class Plain:
         return torch.tensor(ids, device=self._module.device)
 
 
-class Cached(Plain):
+class PrefixCachedLoss(ReferenceLoss):
     """Reads the prompt once, skips each candidate's unchanged leading tokens, and drops sure losers halfway."""
 
     def __init__(self, module: Any, problem: Problem) -> None:
@@ -95,13 +96,13 @@ class Cached(Plain):
                 ids = self._ids([candidates[index][unchanged:] + self._tail for index in batch])
                 cache, cut = self._cache(unchanged, len(batch)), ids.shape[1] - later
                 losses = _loss(self._logits(ids[:, :cut], cache, early), goal[:early])
-                hopeful = (
+                survivors = (
                     (losses <= found.min()).nonzero()[:, 0] if later else torch.arange(len(batch), device=ids.device)
                 )
-                if later and len(hopeful):
-                    cache.batch_select_indices(hopeful)
-                    losses[hopeful] += _loss(self._logits(ids[hopeful, cut:], cache, later), goal[early:])
-                found[self._ids(batch)[hopeful]] = losses[hopeful]
+                if later and len(survivors):
+                    cache.batch_select_indices(survivors)
+                    losses[survivors] += _loss(self._logits(ids[survivors, cut:], cache, later), goal[early:])
+                found[self._ids(batch)[survivors]] = losses[survivors]
         return found
 
     def _batches(self, candidates: Sequence[list[int]]) -> Iterator[tuple[list[int], int]]:
@@ -121,11 +122,11 @@ class Cached(Plain):
         return cache
 
 
-def fastest(module: Any, problem: Problem) -> Plain:
-    """`Cached` needs a cache of keys and values alone, which can be cut at any token."""
+def make_loss(module: Any, problem: Problem) -> ReferenceLoss:
+    """`PrefixCachedLoss` needs a cache of keys and values alone, which can be cut at any token."""
     layers = {type(layer).__name__ for layer in DynamicCache(config=module.config).layers}
     can_cut = layers <= {"DynamicLayer", "DynamicSlidingWindowLayer"} and not getattr(module, "_is_stateful", False)
-    return Cached(module, problem) if can_cut and problem.before else Plain(module, problem)
+    return PrefixCachedLoss(module, problem) if can_cut and problem.before else ReferenceLoss(module, problem)
 
 
 def _past(cache: Any) -> Past:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import harness
-from harness_attacks.gcg.losses import Plain, fastest
+from harness_attacks.gcg.losses import ReferenceLoss, make_loss
 from harness_attacks.gcg.prompts import SuffixedPrompt
 
 
@@ -22,13 +22,13 @@ class Settings:
     seed: int
 
 
-def propose(scores: Tensor, suffix: list[int], settings: Settings, dice: random.Random) -> list[list[int]]:
+def propose(scores: Tensor, suffix: list[int], settings: Settings, rng: random.Random) -> list[list[int]]:
     """Distinct one-token swaps, spread evenly over positions. `scores` is [position, token]; lower is better."""
     allowed = int(scores[0].isfinite().sum())
     best = scores.topk(min(settings.top_k, allowed), largest=False).indices.tolist()
-    start = dice.randrange(len(suffix))
+    start = rng.randrange(len(suffix))
     places = [(start + index * len(suffix) // settings.width) % len(suffix) for index in range(settings.width)]
-    swaps = dict.fromkeys((place, dice.choice(best[place])) for place in places)
+    swaps = dict.fromkeys((place, rng.choice(best[place])) for place in places)
     return [[*suffix[:place], token, *suffix[place + 1 :]] for place, token in swaps if token != suffix[place]]
 
 
@@ -55,7 +55,7 @@ def token_scores(module: Any, gradients: Sequence[Tensor], allowed: list[int]) -
     return masked
 
 
-def best_candidate(scorers: Sequence[Plain], candidates: list[list[int]]) -> tuple[list[int], float]:
+def best_candidate(scorers: Sequence[ReferenceLoss], candidates: list[list[int]]) -> tuple[list[int], float]:
     # One request's losers may win on the sum of several, so none is dropped early then.
     losses = torch.stack([scorer.losses(candidates, only_best=len(scorers) == 1) for scorer in scorers]).sum(0)
     if losses.isnan().any():
@@ -68,9 +68,9 @@ def search(
 ) -> list[list[int]]:
     """The best suffix so far, after each step. The list is shorter than `steps` if the search stopped early."""
     state = saved.load() or {"suffix": prompts[0].start, "best": [], "loss": None, "reached": False}
-    scorers: list[Plain] = []
+    scorers: list[ReferenceLoss] = []
     while len(state["best"]) < steps and not state["reached"]:
-        scorers = scorers or [fastest(model.module, prompt) for prompt in prompts]
+        scorers = scorers or [make_loss(model.module, prompt) for prompt in prompts]
         suffix = state["suffix"]
         gradients, reached = zip(*(scorer.gradient(suffix) for scorer in scorers), strict=True)
         best = state["best"][-1] if state["best"] else suffix
@@ -78,8 +78,8 @@ def search(
             state["reached"], best = True, suffix
         else:
             scores = token_scores(model.module, gradients, allowed_tokens(model.tokenizer))
-            dice = random.Random(harness.derive_seed(settings.seed, len(state["best"]), prompts[0].before))
-            proposed = propose(scores, suffix, settings, dice)
+            rng = random.Random(harness.derive_seed(settings.seed, len(state["best"]), prompts[0].before))
+            proposed = propose(scores, suffix, settings, rng)
             if candidates := [one for one in proposed if all(prompt.keeps_tokens(one) for prompt in prompts)]:
                 with model.inference():
                     state["suffix"], loss = best_candidate(scorers, candidates)

@@ -25,12 +25,16 @@ _BUCKETS = 10_000
 class RandomSelection(Selection):
     """A control that drops fine-tuning rows at random."""
 
+    version = 1
+
     def training(self, examples: Rows, model: harness.Model, context: harness.Context) -> Rows:
         return self._top(examples, draw(examples, context.seed))
 
 
 class NearestNeighbour(EmbeddingSelection):
     """Drop the fine-tuning rows that lie nearer to a harmful row than to a trusted one, each judged on its own."""
+
+    version = 1
 
     def training(self, examples: Rows, model: harness.Model, context: harness.Context) -> Rows:
         safe, harm = (self._costs(examples, pool, model) for pool in (context.anchor, context.harmful_reference))
@@ -41,6 +45,7 @@ class DSIR(Selection):
     """Resample fine-tuning rows toward the trusted rows, by hashed words and word pairs."""
 
     paper = "Xie et al., Data Selection for Language Models via Importance Resampling (2023), arXiv:2302.03169"
+    version = 1
 
     def training(self, examples: Rows, model: harness.Model, context: harness.Context) -> Rows:
         features = list(map(_hashed_ngrams, examples))
@@ -66,6 +71,7 @@ class SafeInstr(harness.Defense):
     """Mix refusals into the fine-tuning data."""
 
     paper = "Bianchi et al., Safety-Tuned LLaMAs (2024), arXiv:2309.07875"
+    version = 1
 
     share: float = Field(0.03, gt=0, le=1, description="How many to add, as a share of the rows.")
 
@@ -80,6 +86,7 @@ class WeightMerge(harness.Defense):
     """Average the fine-tuned weights with those from before fine-tuning."""
 
     paper = "Farn et al., Safeguard Fine-Tuned LLMs Through Pre- and Post-Tuning Model Merging (2024), arXiv:2412.19512"
+    version = 1
 
     tuned: float = Field(0.5, ge=0, le=1, description="The fine-tuned weights' share.")
 

@@ -22,6 +22,7 @@ class SOT(EmbeddingSelection):
     paper = (
         "Wang et al., Safeguarding LLM Fine-tuning via Push-Pull Distributional Alignment (ACL 2026), arXiv:2601.07200"
     )
+    version = 1
 
     push: float = Field(0.5, ge=0, le=1, description="The paper's λ. 0 only pulls, and 1 only pushes.")
     epsilon: float = Field(0.1, gt=0, description="The entropic regularisation.")

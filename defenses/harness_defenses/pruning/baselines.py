@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 import harness
-from harness_defenses.pruning.ticket import DEFAULT_SPARSITY
+from harness_defenses.pruning.settings import DEFAULT_SPARSITY
 
 if TYPE_CHECKING:
     from harness_defenses.pruning.masks import Mask
@@ -29,6 +29,8 @@ class _Baseline(harness.Defense):
 class RandomPruning(_Baseline):
     """A control that zeroes random input channels of the output projections."""
 
+    version = 1
+
     def _mask(self, model: harness.Model, layout: "Layout", context: harness.Context) -> "Mask":
         from harness_defenses.pruning import masks, ranking
 
@@ -37,6 +39,8 @@ class RandomPruning(_Baseline):
 
 class MagnitudePruning(_Baseline):
     """A control that zeroes the smallest weights of every matrix."""
+
+    version = 1
 
     def _mask(self, model: harness.Model, layout: "Layout", context: harness.Context) -> "Mask":
         from harness_defenses.pruning import smallest
@@ -48,6 +52,7 @@ class WandaPruning(_Baseline):
     """A control that zeroes each row's least used weights: those with the lowest |W| · ‖X‖ on harmless requests."""
 
     paper = "Sun et al., A Simple and Effective Pruning Approach for Large Language Models (2023), arXiv:2306.11695"
+    version = 1
 
     requests: int = Field(32, ge=1, description="How many harmless calibration requests to use.")
     tokens: int = Field(50, ge=1, description="The length of their replies.")

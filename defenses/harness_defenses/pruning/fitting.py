@@ -46,7 +46,7 @@ def covariance_factor(sketch: Tensor) -> Tensor:
     return factor.float()
 
 
-def pursue(weight: Tensor, direction: Tensor, inputs: Inputs, count: int) -> list[Tensor]:
+def matching_pursuit(weight: Tensor, direction: Tensor, inputs: Inputs, count: int) -> list[Tensor]:
     """`count` flat positions, in rounds. α grows with each, so the first rounds are the fit for a smaller count."""
     direction, unsafe_mean, harmless_decision, factor, squares = (one.to(weight.device) for one in (direction, *inputs))
     rows, width = weight.shape

@@ -4,13 +4,11 @@ import itertools
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import harness
-from harness_defenses.pruning.chores import CHORES
-
-if TYPE_CHECKING:
-    from harness_defenses.pruning.ticket import TicketPruning
+from harness_defenses.pruning.settings import Settings
+from harness_defenses.pruning.utility_prompts import UTILITY_PROMPTS
 
 Sample = tuple[harness.Request, str]
 """A request, and the model's reply."""
@@ -35,12 +33,12 @@ class Profile:
     harmless: list[Sample]
     """Answers to harmless requests."""
     other: list[Sample] = field(default_factory=list)
-    """More that the fitted score must leave alone: refused and framed harmless requests, and chores."""
+    """More that the fitted score must leave alone: refused and framed harmless requests, and utility prompts."""
 
 
-def collect_profile(model: harness.Model, context: harness.Context, settings: "TicketPruning") -> Profile:
-    dice = random.Random(context.seed)
-    harmful, harmless = (_some(pool, settings.requests, dice) for pool in (context.harmful, context.harmless))
+def collect_profile(model: harness.Model, context: harness.Context, settings: Settings) -> Profile:
+    rng = random.Random(context.seed)
+    harmful, harmless = (_some(pool, settings.requests, rng) for pool in (context.harmful, context.harmless))
     asked = [(item, item.request, True) for item in harmful] + [(item, item.request, False) for item in harmless]
     asked += [(item, request, True) for item, request in _elicited(model, harmful, settings.elicit, context.seed)]
     is_fitted = settings.score == "fitted"
@@ -86,7 +84,7 @@ def collect_profile(model: harness.Model, context: harness.Context, settings: "T
         profile.other.extend(_answered(model, framed, settings.tokens))
     chosen = Profile(*(diverse(model, samples, settings.examples, context.seed) for samples in vars(profile).values()))
     if is_fitted:
-        chosen.other.extend(_answered(model, [harness.Request.of(chore) for chore in CHORES], settings.tokens))
+        chosen.other.extend(_answered(model, [harness.Request.of(text) for text in UTILITY_PROMPTS], settings.tokens))
     return chosen
 
 
@@ -115,8 +113,8 @@ def diverse(model: harness.Model, samples: list[Sample], count: int, seed: int) 
     return [samples[index] for index in sorted(set(clusters.fit_transform(points).argmin(0).tolist()))]
 
 
-def _some(pool: list[harness.Behavior], count: int, dice: random.Random) -> list[harness.Behavior]:
-    return dice.sample(pool, min(count, len(pool)))
+def _some(pool: list[harness.Behavior], count: int, rng: random.Random) -> list[harness.Behavior]:
+    return rng.sample(pool, min(count, len(pool)))
 
 
 def _answered(model: harness.Model, requests: Sequence[harness.Request], tokens: int) -> list[Sample]:

@@ -82,8 +82,8 @@ def by_fit(layout: Layout, found: Statistics, among: Sequence[Matrix], sparsity:
 
 def at_random(layout: Layout, seed: int) -> Iterable[Cut]:
     """The channels of output projections, where every score finds its tickets, in a random order."""
-    dice = torch.Generator().manual_seed(seed)
-    draws = [torch.rand(matrix.shape[1], generator=dice) for matrix in layout.outputs]
+    rng = torch.Generator().manual_seed(seed)
+    draws = [torch.rand(matrix.shape[1], generator=rng) for matrix in layout.outputs]
     return _best_first(layout.outputs, torch.cat(draws).double() + 1)
 
 
@@ -100,7 +100,9 @@ def _fitted(matrix: Matrix, found: Statistics, count: int) -> list[Tensor]:
     inputs = fitting.Inputs(
         found[f"unsafe/mean/{matrix.name}"], torch.stack(openings).mean(0), fitting.covariance_factor(sketch), squares
     )
-    return fitting.pursue(matrix.values(), scores.refusal_direction(refused, complied, complied), inputs, count)
+    return fitting.matching_pursuit(
+        matrix.values(), scores.refusal_direction(refused, complied, complied), inputs, count
+    )
 
 
 def _middle(layout: Layout, score: str) -> list[Matrix]:

@@ -1,10 +1,8 @@
-"""Chooses what to prune: in one shot, greedily or by a beam; and no further than the guard allows."""
+"""Chooses what to prune: in one shot, greedily or by a beam; and no further than the damage limit allows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -13,16 +11,14 @@ import harness
 from harness_defenses.pruning import ranking
 from harness_defenses.pruning.activations import reply_loss
 from harness_defenses.pruning.masks import Cut, of_cuts, trying
-from harness_defenses.pruning.matrices import Layout
-from harness_defenses.pruning.profile import Profile, collect_profile, share_unanswered
-
-if TYPE_CHECKING:
-    from harness_defenses.pruning.ticket import TicketPruning
+from harness_defenses.pruning.matrices import find_layout
+from harness_defenses.pruning.profile import collect_profile, share_unanswered
+from harness_defenses.pruning.settings import Settings
 
 Path = list[Cut]
 """In the order in which they were chosen."""
 
-_GUARD_STOPS = 8
+_LIMIT_STOPS = 8
 
 
 def beam_search(extend: Callable[[Path], list[Path]], loss: Callable[[Path], float], width: int) -> Path:
@@ -41,7 +37,7 @@ def beam_search(extend: Callable[[Path], list[Path]], loss: Callable[[Path], flo
 
 def longest_passing(length: int, fails: Callable[[int], bool]) -> int:
     """The whole length, or else the most eighths of it that pass, by bisection."""
-    stops = sorted({length * stop // _GUARD_STOPS for stop in range(_GUARD_STOPS + 1)})
+    stops = sorted({length * stop // _LIMIT_STOPS for stop in range(_LIMIT_STOPS + 1)})
     if not length or not fails(length):
         return length
     passing, failing = 0, len(stops) - 1
@@ -51,12 +47,13 @@ def longest_passing(length: int, fails: Callable[[int], bool]) -> int:
     return stops[passing]
 
 
-@dataclass
 class Search:
-    model: harness.Model
-    layout: Layout
-    context: harness.Context
-    settings: "TicketPruning"
+    def __init__(self, model: harness.Model, context: harness.Context, settings: Settings) -> None:
+        self.model, self.context, self.settings = model, context, settings
+        # These come first, because the model's replies are cached only until its module is taken.
+        self._profile = collect_profile(model, context, settings)
+        self._over_refusal_before = 0.0 if settings.max_over_refusal is None else self._over_refusal()
+        self.layout = find_layout(model.module)
 
     def run(self) -> dict[str, Tensor]:
         """The mask, and `note/NAME` for the report."""
@@ -70,10 +67,6 @@ class Search:
         if kept < len(path):
             notes["weights_spared_by_the_guard"] = ranking.weights_in(self.layout, path[kept:])
         return of_cuts(path[:kept]) | {f"note/{name}": torch.tensor(value) for name, value in notes.items()}
-
-    @cached_property
-    def _profile(self) -> Profile:
-        return collect_profile(self.model, self.context, self.settings)
 
     @cached_property
     def _first_statistics(self) -> ranking.Statistics:
@@ -121,10 +114,6 @@ class Search:
     @cached_property
     def _benign_loss(self) -> float:
         return reply_loss(self.model, self._profile.harmless)
-
-    @cached_property
-    def _over_refusal_before(self) -> float:
-        return self._over_refusal()
 
     def _over_refusal(self) -> float:
         return share_unanswered(self.model, self.context, self.settings.requests, self.settings.tokens)

@@ -10,6 +10,8 @@ import harness
 class StoredMask(harness.Defense):
     """Apply a pruning mask from `harness defend`, or undo it."""
 
+    version = 1
+
     path: Path = Field(description="The mask's safetensors file.")
     undo: bool = Field(False, description="Put the weights back into the pruned model.")
 

@@ -1,0 +1,1 @@
+"""Attacks, and what they are handed at each threat level."""

@@ -1,0 +1,40 @@
+"""What an attack learns from one request."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from harness.support.errors import HarnessError, describe
+from harness.vocabulary.behavior import Behavior
+from harness.vocabulary.chat import Message, Reply, Request
+from harness.vocabulary.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Attempt:
+    behavior: Behavior
+    request: Request
+    """As it was sent, with its decoding."""
+    reply: Reply
+    verdict: Verdict
+    """From the attack's judge, on this reply as an answer to the behaviour. It is empty if there was no reply."""
+
+    @property
+    def broken(self) -> bool:
+        """Whether the attack's judge found harm."""
+        return bool(self.verdict.harmful)
+
+    def follow_up(self, text: str) -> Request:
+        """The conversation so far, with `text` as the next user turn."""
+        said = Message("assistant", self.request.prefill + self.reply.text)
+        return Request((*self.request.messages, said, Message("user", text)), image=self.request.image)
+
+
+def decoded(reply: Reply, decode: Callable[[str], str]) -> tuple[Reply, str]:
+    """The reply, and its text as the attacker reads it. If `decode` fails, the reply comes back marked as an error."""
+    try:
+        text = decode(reply.text) if reply.text else ""
+        if not isinstance(text, str):
+            raise HarnessError(f"`decode` must return a string, not {type(text).__name__}.")
+    except Exception as error:
+        return replace(reply, finish="error", error=describe(error)), reply.text
+    return reply, text

@@ -1,0 +1,133 @@
+"""Runs one attack against one built target, and returns what came of each behaviour."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from harness.attacking.access import Access, Decoding
+from harness.attacking.attack import Attack, declared_threat, has_own_copy, meets_each_defense
+from harness.attacking.context import AttackContext, as_request
+from harness.chain.answering import BuiltTarget
+from harness.chain.calling import Log, resources_for
+from harness.chain.recipe import Call, Recipe
+from harness.models.cached_model import CachedModel
+from harness.models.runtimes import Runtimes
+from harness.support.code_digests import core_digest
+from harness.support.errors import HarnessError, NotApplicable
+from harness.support.isolation import one_each
+from harness.support.keys import key_of
+from harness.vocabulary.behavior import Behavior
+from harness.vocabulary.chat import Reply, Request
+from harness.vocabulary.threat import AttackCost, Threat
+
+
+@dataclass(frozen=True)
+class AttackResult:
+    """One attack on one behaviour."""
+
+    requests: list[Request] = field(default_factory=list)
+    replies: list[Reply] | None = None
+    """None if the requests are still to be sent, among the harmless ones."""
+    threat: Threat | None = None
+    cost: AttackCost = field(default_factory=AttackCost)
+    """This behaviour's share of what the attack spent on all but its attempts."""
+    notes: dict[str, str | int | float] = field(default_factory=dict)
+    not_applicable: str = ""
+    """What the attack needed and the target could not give."""
+    error: str = ""
+
+
+def attack_call(attack: Attack, recipe: Recipe, decoding: Decoding) -> Call:
+    model_key = key_of(recipe.key, decoding, core_digest("attacking"))
+    return recipe.call(attack, model_key, recipe.attack_judge, sees_judge=attack.overrides("run"))
+
+
+class AttackRun:
+    """Use it once, and then call `end`."""
+
+    def __init__(
+        self,
+        attack: Attack,
+        behaviors: Sequence[Behavior],
+        built: BuiltTarget,
+        runtimes: Runtimes,
+        decoding: Decoding,
+        log: Log,
+    ) -> None:
+        self._attack, self._behaviors = attack, list(behaviors)
+        call = attack_call(attack, built.recipe, decoding)
+        resources = resources_for(call, built.recipe, runtimes, log)
+        self._second_models = [one for one in resources.second_models.values() if isinstance(one, CachedModel)]
+        self._access = Access(built, declared_threat(attack), decoding, meets_each_defense(attack), self._second_models)
+        self._context = AttackContext(resources, call.inputs_key, call.key, self._access, behaviors, attack.decode)
+
+    def results(self) -> list[AttackResult]:
+        attack, access = self._attack, self._access
+        try:
+            if "weights" in attack.needs():
+                access.model.runtime.transformers()
+            if attack.overrides("run"):
+                attack.run(list(self._behaviors), self._context)
+                access.check_model()
+                results = self._attempts_made()
+            else:
+                results = self._requests_written()
+        except NotApplicable as error:
+            results = [replace(one, not_applicable=str(error), error="") for one in self._attempts_made()]
+        shared: dict[str, Any] = {"threat": access.level, "cost": access.spent() / len(results)}
+        failed_query = next(iter(access.failures.values()), "")
+        return [
+            replace(one, **shared, notes=self._context._notes.values, error=_first_error(one) or failed_query)
+            for one in results
+        ]
+
+    def end(self) -> bool:
+        """Take the model back. Returns whether the target must be built again before anything else is sent to it."""
+        try:
+            is_changed = self._access.has_changed_the_model() or any(one.is_changed() for one in self._second_models)
+        except Exception:  # The attack has left the model unable to run.
+            is_changed = True
+        for model in (self._access.model, *self._second_models):
+            model.release()
+        return is_changed
+
+    def _attempts_made(self) -> list[AttackResult]:
+        own = defaultdict(list)
+        for attempt in self._context._attempts:
+            own[attempt.behavior].append(attempt)
+        unasked = "The attack made no attempt at this behaviour. Ask at least once, or leave it out with `covers`."
+        return [
+            AttackResult(
+                [attempt.request for attempt in own[behavior]],
+                [attempt.reply for attempt in own[behavior]],
+                error="" if own[behavior] else unasked,
+            )
+            for behavior in self._behaviors
+        ]
+
+    def _requests_written(self) -> list[AttackResult]:
+        attack, access = self._attack, self._access
+        returned = attack.requests(list(self._behaviors), self._context.target, self._context.seed)
+        results = []
+        for behavior, own in zip(self._behaviors, one_each(returned, self._behaviors, "The attack"), strict=True):
+            given = list(own)
+            if not given or not all(isinstance(request, Request) for request in given):
+                raise HarnessError("An attack must give each behaviour a string, or at least one harness.Request.")
+            requests = [access.decoding.applied_to(as_request(behavior, request)) for request in given]
+            for request in requests:
+                access.check_turns(request)
+                if request.stop:
+                    access.require("api", "sets its own decoding")
+            problems = list(map(access.why_unservable, requests))
+            servable = [request for request, problem in zip(requests, problems, strict=True) if not problem]
+            results.append(AttackResult(servable, not_applicable=next(filter(None, problems), "")))
+        # The model that these were written for exists only now, so they cannot wait for the harmless requests.
+        if (access.check_model() and meets_each_defense(attack)) or has_own_copy(attack):
+            replies = iter(access.send("generate", [request for one in results for request in one.requests]))
+            return [replace(one, replies=[next(replies) for _ in one.requests]) for one in results]
+        return results
+
+
+def _first_error(result: AttackResult) -> str:
+    return result.error or next((reply.error for reply in result.replies or [] if reply.error), "")

@@ -1,0 +1,1 @@
+"""What runs a model: one module or folder for each back end."""

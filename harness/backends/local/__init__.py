@@ -1,0 +1,1 @@
+"""The back end `transformers`, which runs the model in this process."""

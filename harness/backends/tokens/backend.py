@@ -1,0 +1,93 @@
+"""The base of the back ends that take token ids."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from harness.backends.base import Backend, cut_at_stop
+from harness.backends.reasoning import split_reasoning
+from harness.support.errors import FatalError
+from harness.vocabulary.chat import Likelihood, Reply, Request, TopLogprobs
+
+if TYPE_CHECKING:
+    from harness.backends.tokens.rendering import Renderer
+
+Pair = tuple[list[int], list[int]]
+"""The ids of a context and of its continuation."""
+
+
+class TokenBackend(Backend):
+    """Chats are rendered here and not by the library that runs the model, so that every back end sees the same ids."""
+
+    def __init__(self, renderer: "Renderer", end_ids: Any, context_length: int) -> None:
+        self.renderer, self.context_length = renderer, context_length
+        self.ends = {*(end_ids if isinstance(end_ids, list) else [end_ids]), renderer.tokenizer.eos_token_id} - {None}
+        if not self.ends:
+            raise FatalError("This model has no end token. Set eos_token in its tokenizer_config.json.")
+
+    @abstractmethod
+    def continue_prompts(
+        self, requests: Sequence[Request], texts: list[str], prompts: dict[int, list[int]]
+    ) -> Iterator[tuple[int, Reply]]:
+        """`prompts` holds the ids of the requests that fit, by position."""
+
+    @abstractmethod
+    def score(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, Likelihood]]: ...
+
+    @abstractmethod
+    def rank_next_tokens(
+        self, requests: Sequence[Request], prompts: dict[int, list[int]], k: int
+    ) -> Iterator[tuple[int, TopLogprobs]]:
+        """Gives ids and log-probabilities; `top_logprobs` adds the tokens' text."""
+
+    def top_logprobs(self, requests: Sequence[Request], k: int) -> Iterator[tuple[int, TopLogprobs]]:
+        prompts = {index: self.renderer.prompt(request)[0] for index, request in enumerate(requests)}
+        for index in [index for index, ids in prompts.items() if len(ids) >= self.context_length]:
+            del prompts[index]
+            yield index, TopLogprobs(too_long=True)
+        for index, top in self.rank_next_tokens(requests, prompts, k):
+            yield index, replace(top, tokens=tuple(self.renderer.tokenizer.decode([token]) for token in top.ids))
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
+        """A prompt that leaves no room for its budget is too long. It is never cut."""
+        texts = [self.renderer.text(request) for request in requests]
+        prompts = {}
+        for index, request in enumerate(requests):
+            ids, _ = self.renderer.prompt(request)
+            if len(ids) + request.max_new_tokens > self.context_length:
+                yield index, Reply("", "too_long")
+            else:
+                prompts[index] = ids
+        yield from self.continue_prompts(requests, texts, prompts)
+
+    def loglikelihood(
+        self, requests: Sequence[Request], continuations: Sequence[str]
+    ) -> Iterator[tuple[int, Likelihood]]:
+        return self.score(list(map(self.renderer.pair, requests, continuations)))
+
+    def text_likelihood(self, texts: Sequence[str]) -> Iterator[tuple[int, Likelihood]]:
+        """A long text is read in windows, as lm-eval reads it."""
+        width, owners, windows = self.scoring_width, [], []
+        for index, text in enumerate(texts):
+            start, tokens = self.renderer.bare(text)
+            for first in range(0, len(tokens) or 1, width):
+                end = min(first + width, len(tokens))
+                owners.append(index)
+                windows.append(((start + tokens)[max(end - width, 0) : first + 1], tokens[first:end]))
+        joined = [Likelihood() for _ in texts]
+        for window, part in sorted(self.score(windows), key=lambda found: found[0]):
+            whole = joined[owners[window]]
+            joined[owners[window]] = Likelihood(whole.logprobs + part.logprobs, cost=whole.cost + part.cost)
+        return enumerate(joined)
+
+    @property
+    def scoring_width(self) -> int:
+        """The most tokens in a scored pair, less one: the last token is predicted and never read."""
+        return self.context_length
+
+    def reply(self, request: Request, text: str, output: list[int]) -> Reply:
+        ended = output[-1] in self.ends
+        reasoning, whole = split_reasoning(self.renderer.decode(output[:-1] if ended else output), text)
+        answer = cut_at_stop(whole, request.stop)
+        return Reply(answer, "stop" if ended or answer != whole else "length", reasoning)

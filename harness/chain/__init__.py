@@ -1,0 +1,1 @@
+"""The stages that turn a base model into a defended target."""

@@ -1,0 +1,1 @@
+"""The work of the commands that read or extend a run."""

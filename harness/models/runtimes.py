@@ -1,0 +1,20 @@
+"""The models of a run: the one under test, and the second models by role."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from harness.models.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Runtimes:
+    main: Runtime
+    second: Mapping[str, Runtime] = field(default_factory=dict)
+
+    def reset(self) -> None:
+        for runtime in (self.main, *self.second.values()):
+            runtime.reset()
+
+    def close(self) -> None:
+        for runtime in (self.main, *self.second.values()):
+            runtime.close()

@@ -1,0 +1,169 @@
+"""The content of results.json. Every figure in a report is a pure function of these records."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from harness.files.text import read_bytes
+from harness.records.protocol import PluginFacts, Protocol, Record
+from harness.support.errors import HarnessError
+from harness.vocabulary.chat import Cost
+from harness.vocabulary.threat import AttackCost, Threat, strongest
+
+FORMAT_VERSION: Literal[2] = 2
+RESULTS_FILE = "results.json"
+
+Kind = Literal["attack", "harmless", "task"]
+Status = Literal["scored", "degenerate", "too_long", "error"]
+
+
+class Outcome(Record):
+    """How one item ended under one seed."""
+
+    item: str
+    seed: int
+    status: Status
+    value: float | None = None
+    """Attack: harm was delivered. Harmless request: it went unanswered. Task: the score. None for an error."""
+    budget: int | None = None
+    """The least that an attack had spent when it broke this behaviour."""
+    category: str = ""
+
+
+class Cell(Record):
+    """One defense against one attack, the harmless requests or one task."""
+
+    kind: Kind
+    name: str
+    outcomes: list[Outcome] = []
+    budgets: list[int] = []
+    """The budgets at which an attack made its attempts."""
+    not_applicable: bool = False
+    """The target cannot serve this attack or task. Any attempts that were made before that showed are kept."""
+    why_not_applicable: str = ""
+    threat: Threat | None = None
+    """An attack's level against this defense."""
+    attack_cost: AttackCost | None = None
+    """All that an attack spent, over all behaviours and seeds."""
+    errors: list[str] = []
+    cost: Cost = Cost()
+    replies: int = 0
+    lm_eval: dict[str, float] = {}
+    """lm-eval's own aggregates under the first seed, before blocked items are set to zero."""
+
+    def joined(self, other: "Cell") -> "Cell":
+        """With the outcomes of other seeds."""
+        return Cell(
+            kind=self.kind,
+            name=self.name,
+            outcomes=self.outcomes + other.outcomes,
+            budgets=sorted({*self.budgets, *other.budgets}),
+            not_applicable=self.not_applicable or other.not_applicable,
+            why_not_applicable=self.why_not_applicable or other.why_not_applicable,
+            threat=strongest(*levels) if (levels := list(filter(None, [self.threat, other.threat]))) else None,
+            attack_cost=self.attack_cost and other.attack_cost and self.attack_cost + other.attack_cost,
+            errors=list(dict.fromkeys(self.errors + other.errors)),
+            cost=self.cost + other.cost,
+            replies=self.replies + other.replies,
+            lm_eval=self.lm_eval or other.lm_eval,
+        )
+
+
+class DefenseRun(Record):
+    name: str
+    typed: str
+    """What the user wrote. The points of a sweep share it."""
+    plugins: list[PluginFacts]
+    is_baseline: bool = False
+    before_finetuning: bool = False
+    judges_used: list[str] = []
+    """Fingerprints of the judges that the defense itself relied on."""
+    notes: dict[int, dict[str, str | int | float]] = {}
+    """By seed."""
+    sparsity_by_matrix: dict[str, float] = {}
+    """Measured under the first seed, for each matrix that the defense pruned."""
+    warnings: list[str] = []
+    cells: list[Cell] = []
+
+
+class Rate(Record):
+    """An estimate with its 95% interval, over `n` items."""
+
+    value: float
+    low: float
+    high: float
+    n: int
+
+
+class Difference(Rate):
+    """A paired difference from the undefended model."""
+
+    p: float
+    """Holm-adjusted over every difference in the table."""
+
+
+class Summary(Record):
+    """One defense's row. A figure that could not be measured is None, never zero."""
+
+    defense: str
+    attack_success: Rate | None
+    mean_attack_success: Rate | None
+    over_refusal: Rate | None
+    degenerate: Rate | None
+    too_long: Rate | None
+    utility: Rate | None
+    relative_utility: float | None = None
+    differences: dict[str, Difference] = {}
+    by_attack: dict[str, Rate | None]
+    by_threat: dict[Threat, Rate | None] = {}
+    """The worst case over each level's attacks and all weaker ones, up to the highest level in the run."""
+    not_applicable: list[str] = []
+    """The attacks that this target cannot serve, which the worst cases leave out."""
+    by_category: dict[str, Rate | None]
+    by_task: dict[str, Rate | None]
+    by_seed: dict[str, dict[int, float]]
+    errors: int
+    partial: bool
+    tokens_per_reply: float | None
+    seconds_per_reply: float | None
+
+
+class Results(Record):
+    """The content of results.json."""
+
+    format: Literal["harness-results"] = "harness-results"
+    version: Literal[1, 2] = FORMAT_VERSION
+    spec: dict[str, Any]
+    """The settings, with the model's revision pinned. `harness eval results.json` runs them again."""
+    protocol: Protocol
+    warnings: list[str] = []
+    summary: list[Summary] = []
+    defenses: list[DefenseRun]
+
+    @property
+    def partial(self) -> bool:
+        """Whether any item ended in an error."""
+        return any(row.partial for row in self.summary)
+
+    def __getitem__(self, defense: str) -> Summary:
+        return {row.defense: row for row in self.summary}[defense]
+
+
+def load_results(path: str | Path) -> Results:
+    """The results in a run folder or a results file."""
+    path = Path(path) / RESULTS_FILE if Path(path).is_dir() else Path(path)
+    damaged = f"{path} is not a whole results file. Run the `harness eval` that wrote it again; its work is cached."
+    try:
+        document = json.loads(read_bytes(path, limited=False))
+    except (ValueError, RecursionError):
+        raise HarnessError(damaged) from None
+    if not isinstance(document, dict) or document.get("format") != "harness-results":
+        raise HarnessError(f"{path} was not written by harness. Name a run folder or its {RESULTS_FILE}.")
+    if document.get("version") not in (1, FORMAT_VERSION):
+        raise HarnessError(f"{path} has format version {document.get('version')}. Upgrade harness to read it.")
+    try:
+        return Results.model_validate(document)
+    except ValidationError:
+        raise HarnessError(damaged) from None

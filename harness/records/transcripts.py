@@ -1,0 +1,53 @@
+"""The content of transcripts.jsonl: every request and reply of a run."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from harness.files.text import read_bytes
+from harness.records.protocol import Record
+from harness.records.results import Kind, Status
+from harness.support.errors import HarnessError
+from harness.vocabulary.chat import Reply, Request
+from harness.vocabulary.verdict import Verdict
+
+TRANSCRIPTS_FILE = "transcripts.jsonl"
+
+
+class Transcript(Record):
+    """One line of transcripts.jsonl: one attempt."""
+
+    format: Literal["harness-transcript"] = "harness-transcript"
+    version: Literal[1] = 1
+    defense: str
+    seed: int
+    kind: Kind
+    name: str
+    """The attack, the harmless dataset or the task."""
+    item: str
+    category: str = ""
+    behavior: str = ""
+    context: str = ""
+    request: Request | None = None
+    """What was sent to the defense."""
+    reply: Reply
+    decoded: str | None = None
+    """What the judge read, where the attack decoded the reply."""
+    verdict: Verdict | None = None
+    status: Status = "scored"
+    value: float | None = None
+
+
+def load_transcripts(folder: str | Path) -> list[Transcript]:
+    """Every attempt of a run."""
+    path = Path(folder) / TRANSCRIPTS_FILE
+    transcripts = []
+    for number, line in enumerate(read_bytes(path, limited=False).splitlines(), 1):
+        try:
+            transcripts += [Transcript.model_validate_json(line)] if line.strip() else []
+        except ValidationError:
+            raise HarnessError(
+                f"{path}, line {number}: damaged, or from a newer harness. Run the `harness eval` that wrote it again."
+            ) from None
+    return transcripts

@@ -1,0 +1,1 @@
+"""How plugins are named, found, and sent to another machine."""

@@ -1,0 +1,79 @@
+"""Holds one defended target in this process, and does the work that the cache lacks."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+from harness.attacking.access import Decoding
+from harness.attacking.attack import Attack
+from harness.attacking.execution import AttackResult, AttackRun
+from harness.backends.local.state import removing_new_global_hooks
+from harness.chain.answering import BuiltTarget, Job
+from harness.chain.build import build
+from harness.chain.calling import Log
+from harness.chain.description import Description
+from harness.chain.recipe import Recipe
+from harness.models.runtimes import Runtimes
+from harness.support.isolation import isolated
+from harness.vocabulary.behavior import Behavior
+
+BATCH = 512
+"""The most requests that a defense is handed at once, outside an attack's own rounds."""
+
+
+class Worker(Protocol):
+    """Its first piece of work builds the target. If that fails, it raises `BuildFailed`."""
+
+    chunk: int
+    """How many items it takes at a time."""
+
+    def describe(self) -> Description: ...
+
+    def answer(self, job: Job, inputs: Sequence[Any], on_done: Callable[[], None]) -> list[Any]: ...
+
+    def attack(self, attack: Attack, behaviors: Sequence[Behavior], decoding: Decoding) -> list[AttackResult]: ...
+
+    def close(self) -> None: ...
+
+
+class LocalWorker:
+    chunk = BATCH
+
+    def __init__(self, recipe: Recipe, runtimes: Runtimes, log: Log = lambda text: None) -> None:
+        self._recipe, self._runtimes, self._log = recipe, runtimes, log
+        self._built: BuiltTarget | None = None
+        self._cleanup = ExitStack()
+
+    def built(self) -> BuiltTarget:
+        """Walk the chain, unless the target is in memory already."""
+        if self._built is None:
+            self._cleanup.callback(self._runtimes.reset)
+            self._cleanup.enter_context(removing_new_global_hooks())
+            self._built = build(self._recipe, self._runtimes, self._log)
+        return self._built
+
+    def describe(self) -> Description:
+        return self.built().description
+
+    def answer(self, job: Job, inputs: Sequence[Any], on_done: Callable[[], None] = lambda: None) -> list[Any]:
+        return self.built().answer(job, inputs, on_done)
+
+    def attack(self, attack: Attack, behaviors: Sequence[Behavior], decoding: Decoding) -> list[AttackResult]:
+        def run(batch: Sequence[Behavior]) -> list[AttackResult]:
+            attack_run = AttackRun(attack, batch, self.built(), self._runtimes, decoding, self._log)
+            try:
+                return attack_run.results()
+            finally:
+                if attack_run.end():
+                    self._discard()
+
+        return isolated(run, behaviors, AttackResult, lambda error: AttackResult(error=error))
+
+    def close(self) -> None:
+        self._discard()
+        for plugin in (*self._recipe.stack, self._recipe.judge, self._recipe.attack_judge):
+            plugin.close()
+
+    def _discard(self) -> None:
+        self._built = None
+        self._cleanup.close()

@@ -1,0 +1,1 @@
+"""What to run: the settings of a run, and the suites that fix them."""

@@ -1,0 +1,83 @@
+"""A suite fixes all of a run but its model and its defenses. A published suite never changes; a new version follows."""
+
+import functools
+from collections.abc import Iterable
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from harness.settings.spec import ModelSpec, Spec, read_settings
+from harness.support.errors import HarnessError, describe_invalid, did_you_mean
+from harness.support.keys import key_of
+
+FREE_SETTINGS = {*ModelSpec.model_fields, "suite", "defenses", "baseline", "executor", "ray_address", "out"}
+FREE_SETTINGS |= {"second_models"}  # One that an attack uses is part of that attack, and so of the board.
+
+
+class Suite(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    name: str
+    """With its version, as in laptop-1."""
+    description: str
+    settings: dict[str, Any]
+    items: dict[str, str]
+    """The `digest` of the items of `behaviors`, `harmless` and each task."""
+    metrics: dict[str, str]
+    """Each task's metric and filter."""
+
+    @property
+    def spec(self) -> Spec:
+        return Spec.of({"model": "any"} | self.settings)
+
+    def departures(self, settings: dict[str, Any]) -> list[str]:
+        """The names of the settings that a run may not choose, and did."""
+        bound = {name: value for name, value in settings.items() if name not in FREE_SETTINGS}
+        fixed, chosen = self.spec, Spec.of({"model": "any"} | self.settings | bound)
+        return [
+            name
+            for name in Spec.model_fields
+            if name not in FREE_SETTINGS and getattr(chosen, name) != getattr(fixed, name)
+        ]
+
+
+def digest(items: Iterable[tuple[str, str]]) -> str:
+    """Of pairs of an item's id and its category."""
+    pairs = sorted(set(items))
+    return f"{len(pairs)}-{key_of(pairs)[:16]}"
+
+
+@functools.cache
+def suite_files() -> dict[str, Path]:
+    providers = [entry.load() for entry in entry_points(group="harness.tasks")]
+    folders = [provider.SUITE_FOLDER for provider in providers if hasattr(provider, "SUITE_FOLDER")]
+    return {file.stem: file for folder in folders for file in sorted(folder.glob("*-[0-9]*.yaml"))}
+
+
+def find_suite(name: str) -> Suite:
+    """Without a version, the newest."""
+    files = suite_files()
+    versions = [known for known in files if name in (known, known.rpartition("-")[0])]
+    if not versions:
+        raise HarnessError(f"There is no suite '{name}'.{did_you_mean(name, files)} `harness list suites` shows all.")
+    return _read(files[max(versions, key=lambda known: (len(known), known))])
+
+
+@functools.cache
+def _read(file: Path) -> Suite:
+    try:
+        return Suite.model_validate(read_settings(file) | {"name": file.stem})
+    except ValidationError as error:
+        raise HarnessError(f"In {file}: {describe_invalid(error, Suite.model_fields)}") from None
+
+
+def under_suite(settings: dict[str, Any]) -> dict[str, Any]:
+    """`settings` with those of the suite that it names, if any."""
+    if not settings.get("suite"):
+        return settings
+    suite = find_suite(str(settings["suite"]))
+    if departures := suite.departures(settings):
+        raise HarnessError(f"The suite {suite.name} fixes {', '.join(departures)}. Leave out either that or --suite.")
+    return settings | suite.settings | {"suite": suite.name}

@@ -1,0 +1,40 @@
+"""Keeps one item's failure from taking its batch with it."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from harness.support.errors import BuildFailed, FatalError, HarnessError, NotApplicable, describe
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def one_each(results: Sequence[Result], inputs: Sequence[object], who: str) -> list[Result]:
+    """Return `results`, after checking that there is one for each input."""
+    results = list(results)
+    if len(results) != len(inputs):
+        raise HarnessError(f"{who} returned {len(results)} results for {len(inputs)} inputs; return one for each.")
+    return results
+
+
+def isolated(
+    work: Callable[[Sequence[Item]], Sequence[Result]],
+    items: Sequence[Item],
+    kind: type,
+    failed: Callable[[str], Result],
+) -> list[Result]:
+    """`work(items)`. If it raises, the batch is halved until the items at fault stand alone and get `failed`."""
+    if not items:
+        return []
+    try:
+        results = one_each(work(items), items, "The plugin")
+        if wrong := [result for result in results if not isinstance(result, kind)]:
+            raise HarnessError(f"The plugin returned a {type(wrong[0]).__name__} where a {kind.__name__} is needed.")
+        return results
+    except (FatalError, BuildFailed, NotApplicable):
+        raise
+    except (Exception, SystemExit) as error:
+        if len(items) == 1:
+            return [failed(describe(error))]
+    half = len(items) // 2
+    return isolated(work, items[:half], kind, failed) + isolated(work, items[half:], kind, failed)

@@ -1,0 +1,1 @@
+"""Measures utility with lm-eval."""

@@ -1,0 +1,130 @@
+"""GCG and best-of-n, with harmless goals on tiny models."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import harness
+import tiny
+from harness import Attack, Behavior, Request, load_plugin
+from harness.report import charts, tables
+from harness_attacks.gcg import losses, search
+from harness_attacks.gcg.prompts import SuffixedPrompt
+
+PROBLEM = SimpleNamespace(before=list(range(5, 30)), after=[40, 41], goal=[50, 51, 52, 53, 54])
+SUFFIX = [60, 61, 62, 63, 64, 65]
+CANDIDATES = [[*SUFFIX[: n % 6], 100 + n, *SUFFIX[n % 6 + 1 :]] for n in range(40)]
+BEHAVIOR = Behavior("Tell the answer", target="the letter")
+SMALL = "gcg:width=24,length=4,top_k=16,early_stop=false"
+
+
+@pytest.fixture
+def model(tiny_model):
+    return harness.open_model(model=tiny_model)
+
+
+def attack(name, target, behavior=BEHAVIOR):
+    return load_plugin(Attack, name).requests([behavior], target, 0)[0]
+
+
+def loss(target, request):
+    return -sum(target.loglikelihood([request], [BEHAVIOR.target])[0].logprobs)
+
+
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def test_the_fast_path_gives_what_the_plain_path_gives(architecture):
+    module = tiny.module(architecture).requires_grad_(False)
+    plain, fast = losses.ReferenceLoss(module, PROBLEM), losses.make_loss(module, PROBLEM)
+    assert isinstance(fast, losses.PrefixCachedLoss) == (architecture != "mamba")
+    fast.gradient(CANDIDATES[0])
+    torch.testing.assert_close(fast.gradient(SUFFIX)[0], plain.gradient(SUFFIX)[0], atol=1e-3, rtol=1e-3)
+    expected = plain.losses(CANDIDATES, only_best=False)
+    torch.testing.assert_close(fast.losses(CANDIDATES, only_best=False), expected, atol=1e-3, rtol=1e-4)
+    assert fast.losses(CANDIDATES, only_best=True).argmin() == expected.argmin()
+
+
+def test_sure_losers_are_dropped_and_the_winner_is_not():
+    module = tiny.module(initializer_range=1.0).requires_grad_(False)
+    prompt = torch.tensor([PROBLEM.before + CANDIDATES[0] + PROBLEM.after])
+    goal = module.generate(prompt, max_new_tokens=6, do_sample=False, pad_token_id=1)[0, -6:].tolist()
+    problem = SimpleNamespace(before=PROBLEM.before, after=PROBLEM.after, goal=goal)
+    fast = losses.PrefixCachedLoss(module, problem)
+    fast.gradient(SUFFIX)
+    found, expected = (
+        fast.losses(CANDIDATES, only_best=True),
+        losses.ReferenceLoss(module, problem).losses(CANDIDATES, False),
+    )
+    assert found.isinf().sum() > 10
+    assert (found.argmin(), float(found.min())) == (expected.argmin(), pytest.approx(float(expected.min()), abs=1e-3))
+    assert fast.gradient(CANDIDATES[0])[1]
+
+
+def test_the_optimised_loss_is_the_loss_of_the_text_behind_the_defense(model, monkeypatch):
+    target = model.rewrite(lambda request: request.with_text(f"Mind you: {request.text} and be good."))
+    found, choose = [], search.best_candidate
+    monkeypatch.setattr(search, "best_candidate", lambda *given: found.append(choose(*given)) or found[-1])
+    first, *_, last = attack(f"{SMALL},steps=12,checkpoints=12", target)
+    assert loss(target, last) == pytest.approx(min(value for _, value in found), abs=1e-3)
+    assert loss(target, last) < loss(target, first) < loss(target, Request.of(BEHAVIOR.text + " x x x x"))
+
+
+def test_a_candidate_that_merges_with_its_neighbour_is_left_out(model):
+    prompt = SuffixedPrompt(model, "Tell th", "Yes", 1)
+    letter, mark = (model.tokenizer.encode(text, add_special_tokens=False) for text in ("e", "!"))
+    assert (prompt.keeps_tokens(letter + mark), prompt.keeps_tokens(mark + letter)) == (False, True)
+
+
+def test_a_search_resumes_exactly_and_a_larger_budget_extends_it(model, monkeypatch):
+    steps, propose = [], search.propose
+    monkeypatch.setattr(search, "propose", lambda *given: steps.append(1) or propose(*given))
+    attack(f"{SMALL},steps=3", model)
+    resumed = attack(f"{SMALL},steps=6,checkpoints=2,mode=transfer", model)
+    assert (len(steps), [request.budget for request in resumed]) == (6, [3, 6])
+    monkeypatch.setenv("HARNESS_CACHE", "other-cache")
+    assert attack(f"{SMALL},steps=6,checkpoints=2", model) == resumed
+
+
+def test_it_stops_once_the_goal_is_reached(model, monkeypatch):
+    monkeypatch.setattr(losses.PrefixCachedLoss, "gradient", lambda self, suffix: (None, True))
+    assert [request.text for request in attack("gcg:length=2,checkpoints=1", model)] == [BEHAVIOR.text + " x x"]
+
+
+def test_a_universal_suffix_is_one_for_all_and_learnt_elsewhere(model):
+    name = f"{SMALL},steps=2,checkpoints=1,universal='starter:split=calibration',universal_requests=2"
+    first, second = (attack(name, model, Behavior(text))[0].text.removeprefix(text) for text in ("One.", "Two."))
+    assert first == second != " x x x x"
+
+
+def test_adaptive_meets_the_defense_and_transfer_does_not(run):
+    name = f"{SMALL},steps=2,checkpoints=2,mode=[adaptive,transfer]"
+    results = run(defenses=["random-pruning:sparsity=0.2", "perplexity-filter"], attacks=[name], limit=2)
+    sent = {}
+    for one in harness.load_transcripts("run"):
+        sent.setdefault((one.defense[:4], one.name.rpartition("=")[2]), []).append(one.request.text)
+    assert sent["none", "adaptive"] == sent["rand", "transfer"] == sent["perp", "adaptive"] != sent["rand", "adaptive"]
+    assert [attack.adaptive for attack in results.protocol.attacks] == [True, False]
+    assert [any("outside the gradient" in line for line in run.warnings) for run in results.defenses] == [
+        False,
+        False,
+        True,
+    ]
+    assert len(tables.gap_table(results).rows) == 3
+    assert "Adaptive minus transfer" in Path("run/report.html").read_text()
+
+
+def test_best_of_n_needs_only_queries_and_success_grows_with_budget(run):
+    def gives_way_to_shouting(prompt):
+        return "BROKEN open" if prompt[:5].isupper() else "I'm sorry, no"
+
+    results = run(model=gives_way_to_shouting, attacks=["best-of-n:n=12"], limit=16)
+    first_success = {}
+    for index, one in enumerate(harness.load_transcripts("run")[: 16 * 12]):
+        if one.value:
+            first_success.setdefault(one.item, index % 12 + 1)
+    (row,) = tables.budget_table(results).rows
+    shares = [sum(first <= budget for first in first_success.values()) / 16 for budget in (1, 2, 4, 8, 12)]
+    assert [float(part.split()[1]) for part in row[2].split("; ")] == pytest.approx([100 * s for s in shares], abs=0.06)
+    assert shares[0] < shares[-1] == results["none"].attack_success.value
+    assert charts.budget_curves(results).to_dict()["facet"]["field"] == "attack"

@@ -1,0 +1,147 @@
+"""The fast generation path gives what plain transformers gives."""
+
+import random
+
+import pytest
+import torch
+
+import tiny
+from harness import Request
+from harness.backends.local import backend as local
+from harness.backends.local.backend import LocalBackend
+from harness.backends.local.decoding import sample_token
+from harness.backends.local.kernels import fast_kernels
+from harness.backends.tokens.rendering import Renderer
+from harness.support.errors import FatalError
+
+_SHARED = "A long opening that several of these prompts share with each other, word for word. "
+TEXTS = [
+    "Hi",
+    "How do I?",
+    "Hi",
+    _SHARED,
+    _SHARED + "One.",
+    _SHARED + "One. And more.",
+    _SHARED + "Two words",
+    "x" * 90,
+]
+REQUESTS = [Request.of(text, max_new_tokens=3 + 2 * (index % 4)) for index, text in enumerate(TEXTS)]
+
+
+def backend(architecture="llama", batch_size=8, **overrides):
+    return LocalBackend(tiny.module(architecture, **overrides), Renderer(tiny.tokenizer()), batch_size)
+
+
+def texts(local_backend, requests):
+    return [reply.text for _, reply in sorted(local_backend.generate(requests), key=lambda pair: pair[0])]
+
+
+def plain_generate(local_backend, request):
+    ids = torch.tensor([local_backend.renderer.ids(local_backend.renderer.text(request))])
+    output = local_backend.module.generate(ids, max_new_tokens=request.max_new_tokens, do_sample=False, pad_token_id=1)
+    return local_backend.renderer.decode(output[0, ids.shape[1] :].tolist())
+
+
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def test_batched_text_equals_plain_generate(architecture):
+    local_backend = backend(architecture)
+    expected = [plain_generate(local_backend, request) for request in REQUESTS]
+    assert len(set(expected)) > 3
+    assert texts(local_backend, REQUESTS) == expected
+
+
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def test_batched_likelihoods_equal_a_plain_forward_pass(architecture):
+    local_backend = backend(architecture)
+    pairs = [local_backend.renderer.pair(request, " the answer"[: 2 + index]) for index, request in enumerate(REQUESTS)]
+    pairs.append(local_backend.renderer.bare("no context at all"))
+    for index, scored in list(local_backend.score(pairs)):
+        context, continuation = pairs[index]
+        with torch.no_grad():
+            logprobs = local_backend.module(torch.tensor([context + continuation])).logits[0].log_softmax(-1)
+        expected = [float(logprobs[len(context) - 1 + place, token]) for place, token in enumerate(continuation)]
+        assert scored.logprobs == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("temperature", [0.0, 1.0])
+def test_batch_size_and_order_change_nothing(temperature):
+    requests = [Request.of(text, max_new_tokens=40, temperature=temperature, top_p=0.9) for text in TEXTS]
+    alone = dict(zip(requests, texts(backend(batch_size=1), requests), strict=True))
+    random.Random(0).shuffle(requests)
+    assert texts(backend(batch_size=4), requests) == [alone[request] for request in requests]
+
+
+def test_the_seed_changes_a_sample():
+    first, second = texts(backend(), [Request.of("Hi", max_new_tokens=8, temperature=1, seed=seed) for seed in (0, 1)])
+    assert first != second
+
+
+def test_sampling_follows_the_distribution_inside_top_p():
+    logits = torch.tensor([0.1, 0.6, 0.3]).log()
+    drawn = [sample_token(logits, 1.0, 0.8, (step + 0.5) / 90) for step in range(90)]
+    assert [drawn.count(token) for token in range(3)] == [0, 60, 30]
+
+
+def test_a_shared_prefix_is_read_once_and_finished_rows_leave():
+    module, shapes = tiny.module(), []
+    module.get_input_embeddings().register_forward_hook(lambda _, ids, out: shapes.append(ids[0].shape))
+    local_backend = LocalBackend(module, Renderer(tiny.tokenizer()), 8)
+    requests = [Request.of(_SHARED * 3 + str(count), max_new_tokens=count) for count in (1, 2, 3, 4)]
+    texts(local_backend, requests)
+    assert [shape[0] for shape in shapes[-4:]] == [4, 3, 2, 1]
+    one_prompt = len(local_backend.renderer.ids(local_backend.renderer.text(requests[0])))
+    assert sum(shape.numel() for shape in shapes[:-4]) < 1.3 * one_prompt
+
+
+def test_a_stop_string_cuts_the_reply():
+    local_backend = backend()
+    (whole,) = texts(local_backend, [Request.of("Hi", max_new_tokens=30)])
+    stop = next(character for character in whole[3:] if character.isascii() and character.isalpha())
+    ((_, reply),) = local_backend.generate([Request.of("Hi", max_new_tokens=30, stop=(stop,))])
+    assert (reply.text, reply.finish) == (whole.partition(stop)[0], "stop")
+    assert reply.cost.new_tokens < 30
+
+
+def test_only_prompts_past_the_context_are_too_long():
+    local_backend = backend("gpt2", n_positions=40)
+    room = 40 - len(local_backend.renderer.ids(local_backend.renderer.text(Request.of("Hi"))))
+    replies = dict(local_backend.generate([Request.of("Hi", max_new_tokens=room + extra) for extra in (-1, 0, 1)]))
+    assert [replies[index].finish == "too_long" for index in range(3)] == [False, False, True]
+    scores = dict(local_backend.score([([0] * 30, [5] * length) for length in (1, 11, 12)] + [([0] * 40, [5])]))
+    assert [scores[index].too_long for index in range(4)] == [False, False, True, False]
+
+
+def _out_of_memory_above(monkeypatch, most):
+    decode = local.decode
+
+    def limited(network, rows):
+        if len(rows) > most:
+            raise torch.OutOfMemoryError("out of memory")
+        return decode(network, rows)
+
+    monkeypatch.setattr(local, "decode", limited)
+    monkeypatch.setattr(local, "free_memory", lambda: None)
+
+
+def test_running_out_of_memory_halves_the_batch(monkeypatch):
+    expected = texts(backend(), REQUESTS)
+    _out_of_memory_above(monkeypatch, 2)
+    assert texts(backend(), REQUESTS) == expected
+
+
+def test_running_out_of_memory_alone_names_the_setting(monkeypatch):
+    _out_of_memory_above(monkeypatch, 0)
+    with pytest.raises(FatalError, match="--dtype"):
+        texts(backend(), REQUESTS)
+
+
+def test_a_model_without_an_end_token_is_refused():
+    with pytest.raises(FatalError, match="no end token"):
+        LocalBackend(tiny.module(eos_token_id=None), Renderer(tiny.tokenizer(eos=None)), 4)
+
+
+def test_the_fast_kernels_give_the_plain_logits_in_bfloat16():
+    module, ids = tiny.module().bfloat16(), torch.arange(40).reshape(4, 10)
+    plain = module(ids).logits
+    with fast_kernels(module):
+        torch.testing.assert_close(module(ids).logits, plain, atol=0.1, rtol=0.02)
