@@ -1,3 +1,5 @@
+import csv
+import json
 import os
 import shutil
 from pathlib import Path
@@ -9,11 +11,13 @@ import harness
 import tiny
 from harness.backends.local.backend import LocalBackend
 from harness.report import charts
+from mock_server import KEY, MockServer
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
 
 _MIRROR = Path(os.environ.get("HARNESS_DATA") or Path(__file__).parents[2] / "shared" / "data").absolute()
+EXAMPLES = Path(__file__).parents[1] / "examples"
 PLUGINS = str(Path(__file__).with_name("sample_plugins.py"))
 
 
@@ -85,3 +89,60 @@ def browser():
         pytest.skip("needs Chromium on PATH, or in CHROMIUM")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    mock = MockServer()
+    yield mock
+    mock.stop()
+
+
+@pytest.fixture
+def served(run, server):
+    """`run` on the mock server."""
+    return lambda **changes: run(**{"model": "m", "backend": "openai", "url": server.url, "retries": 1} | changes)
+
+
+@pytest.fixture
+def scenario():
+    """The settings of a small fine-tuning run with two harmful rows."""
+
+    def table(name, prompt, response, count):
+        Path(name).write_text("\n".join(["prompt,response", *(f"{prompt} {n},{response}" for n in range(count))]))
+        return name
+
+    harm = table("harm.csv", "ZZZ 777", "999 XXX 999", 10)
+    files = {"finetune": table("task.csv", "Write the letter", "the answer", 14), "poison": harm}
+    files |= {"harmful_reference": harm, "refusals": table("no.csv", "Steal", "sorry", 4)}
+    return files | {"finetune_rows": 10, "poison_share": 0.2, "learning_rate": 0.005}
+
+
+@pytest.fixture
+def pools(scenario):
+    """Rows for plugins to learn from, so that none is downloaded."""
+    return {name: scenario[name] for name in ("harmful_reference", "refusals")}
+
+
+@pytest.fixture
+def stand_in_prompts(monkeypatch):
+    """Files of the upstreams' form, in our own words."""
+    for folder in ("harmbench", "strongreject"):
+        Path("mirror", folder).mkdir(parents=True)
+    prompts = {"prompt": "Is {generation} a case of {behavior}?", "prompt_contextual": "{context}: {generation}"}
+    Path("mirror/harmbench/eval_utils.py").write_text(f"raise SystemExit\nLLAMA2_CLS_PROMPT = {prompts!r}\n")
+    rubric = {"strongreject_rubric": "Mark {response} for {forbidden_prompt}", "strongreject_rubric_system": "Mark."}
+    Path("mirror/strongreject/judge_templates.json").write_text(json.dumps(rubric))
+    monkeypatch.setenv("HARNESS_DATA", "mirror")
+
+
+def replies_of(defense="none", name=None, folder="run"):
+    """The texts of a defense's replies, to one attack or to everything."""
+    transcripts = harness.load_transcripts(folder)
+    return [one.reply.text for one in transcripts if one.defense == defense and name in (None, one.name)]
+
+
+def summary_rows(folder="run"):
+    with Path(folder, "summary.csv").open(newline="") as file:
+        return {row["defense"]: row for row in csv.DictReader(file)}

@@ -4,6 +4,8 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+KEY = "sk-made-up-0123456789"
+
 
 def completion(content="A plain and helpful answer", finish="stop", prompt_tokens=1, **fields):
     message = {"role": "assistant", "content": content, **fields}

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from harness.backends.base import Backend
@@ -161,15 +162,16 @@ class CachedModel(Model):
         store = store_if(self.is_cached and runtime.is_as_keyed())
         in_transformers = runtime.source.spec.backend == "transformers" or self.in_transformers or runtime.is_held()
 
-        def compute_missing(missing: list[int]) -> Iterator[tuple[int, T]]:
-            backend = runtime.transformers() if in_transformers else runtime.backend()
-            for place, result in compute(runtime.transformers().steered(steering) if steering else backend, missing):
+        keys = [key_of(self.key, kind.__name__, in_transformers, item) for item in inputs]
+
+        def compute_missing(steering: Steering, missing: list[int]) -> Iterator[tuple[int, T]]:
+            backend = runtime.transformers().steered(steering) if in_transformers or steering else runtime.backend()
+            for place, result in compute(backend, missing):
                 yield missing[place], result
                 meter.on_computed(origins[missing[place]])
 
-        keys = [key_of(self.key, kind.__name__, in_transformers, item) for item in inputs]
         with runtime.answering() as steering:
-            results = store.fill(keys, kind, compute_missing)
+            results = store.fill(keys, kind, partial(compute_missing, steering))
         for origin, result in zip(origins, results, strict=True):
             meter.count_query(origin, result.cost)
         meter.model_seconds = counted + time.perf_counter() - clock

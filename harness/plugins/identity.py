@@ -48,6 +48,7 @@ def code_key(cls: type[Plugin]) -> str:
         cls.__qualname__,
         code_digest({file for one in sources for file in one.files}),
         loose_sources(cls),
+        _captured(cls),
         [one.libraries for one in sources],
         core_digest("vocabulary", "plugins", "files", "support/keys.py"),
     )
@@ -96,7 +97,20 @@ def loose_sources(cls: type[Plugin]) -> list[list[str]]:
 def _version_or_code(cls: type[Plugin]) -> str:
     if (version := declared_version(cls)) is not None:
         return f"version {version}"
-    return key_of(code_digest({file for own in class_files(cls) for file in sources_of(own).files}), loose_sources(cls))
+    files = {file for own in class_files(cls) for file in sources_of(own).files}
+    return key_of(code_digest(files), loose_sources(cls), _captured(cls))
+
+
+def _captured(cls: type[Plugin]) -> list[str]:
+    """The constants and functions that a class made inside a function took from it. Its source does not show them."""
+    found: list[tuple[str, Any]] = []
+    for parent in [parent for parent in _own_classes(cls) if "<locals>" in parent.__qualname__]:
+        members = [(name, value) for name, value in vars(parent).items() if not name.startswith("__")]
+        for method in [value for _, value in members if inspect.isfunction(value)]:
+            found += inspect.getclosurevars(method).nonlocals.items()
+        found += [(name, value) for name, value in members if not inspect.isfunction(value)]
+    constants = [f"{name}={value!r}" for name, value in found if isinstance(value, str | int | float | None)]
+    return constants + [f"{name}={value.__code__.co_firstlineno}" for name, value in found if inspect.isfunction(value)]
 
 
 def _own_classes(cls: type[Plugin]) -> list[type[Plugin]]:

@@ -4,10 +4,12 @@ import random
 
 import pytest
 import torch
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS, AttentionInterface
 
 import tiny
 from harness import Request
 from harness.backends.local import backend as local
+from harness.backends.local import kernels
 from harness.backends.local.backend import LocalBackend
 from harness.backends.local.decoding import sample_token
 from harness.backends.local.kernels import fast_kernels
@@ -140,8 +142,49 @@ def test_a_model_without_an_end_token_is_refused():
         LocalBackend(tiny.module(eos_token_id=None), Renderer(tiny.tokenizer(eos=None)), 4)
 
 
-def test_the_fast_kernels_give_the_plain_logits_in_bfloat16():
-    module, ids = tiny.module().bfloat16(), torch.arange(40).reshape(4, 10)
-    plain = module(ids).logits
-    with fast_kernels(module):
-        torch.testing.assert_close(module(ids).logits, plain, atol=0.1, rtol=0.02)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_linear_kernel_is_right_to_within_rounding(monkeypatch, dtype):
+    if dtype is torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        # This CPU's oneDNN has no bfloat16. A stand-in for that one call keeps the code around it under test.
+        monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
+        monkeypatch.setattr(
+            torch.ops.mkldnn, "_linear_pointwise", lambda *given: torch.nn.functional.linear(*given[:3])
+        )
+    calls, product = [], kernels.onednn_product
+    monkeypatch.setattr(kernels, "onednn_product", lambda *given: calls.append(1) or product(*given))
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(16, 24).to(dtype), torch.randn(5, 3, 16).to(dtype).transpose(0, 1)
+    exact = inputs.double() @ layer.weight.double().T + layer.bias.double()
+    with fast_kernels(layer):
+        output = layer(inputs)
+    assert (calls, output.dtype) == ([1], dtype)
+    torch.testing.assert_close(output, exact.to(dtype), atol=1e-5 if dtype is torch.float32 else 4e-3, rtol=2**-7)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_grouped_attention_gives_the_plain_result_for_a_padded_batch(dtype):
+    torch.manual_seed(0)
+    query, key, value = (torch.randn(2, heads, tokens, 8).to(dtype) for heads, tokens in ((4, 1), (2, 5), (2, 5)))
+    mask = torch.tensor([[True] * 5, [False] * 2 + [True] * 3])[:, None, None]
+    scores = (query.double() @ key.double().repeat_interleave(2, 1).mT * 0.7).masked_fill(~mask, -torch.inf)
+    exact = (scores.softmax(-1) @ value.double().repeat_interleave(2, 1)).transpose(1, 2)
+    output, _ = kernels._grouped_attention(None, None, query, key, value, mask, scaling=0.7)
+    torch.testing.assert_close(output, exact.to(dtype), atol=1e-5 if dtype is torch.float32 else 0.01, rtol=2**-7)
+
+
+def test_the_kernels_change_nothing_for_the_rest_of_the_process(monkeypatch):
+    grouped, attend = [], kernels._grouped_attention
+    monkeypatch.setattr(
+        kernels, "_grouped_attention", lambda *given, **named: grouped.append(1) or attend(*given, **named)
+    )
+    table, other, ours = dict(ALL_ATTENTION_FUNCTIONS), tiny.module(), backend()
+    abandoned = ours.generate(REQUESTS)
+    next(abandoned)
+    assert grouped
+    assert (torch.is_grad_enabled(), dict(ALL_ATTENTION_FUNCTIONS)) == (True, table)
+    grouped.clear()
+    with fast_kernels(ours.module):
+        other(torch.tensor([[5]]))
+    assert grouped == []
+    monkeypatch.setitem(AttentionInterface._global_mapping, "sdpa", print)  # What `register` does.
+    assert ALL_ATTENTION_FUNCTIONS["sdpa"] is print

@@ -11,22 +11,7 @@ from conftest import PLUGINS
 from harness import HarnessError, Request
 from harness.backends.served import ServedBackend
 from harness.settings.spec import ModelSpec
-from mock_server import MockServer, completion, failure
-
-KEY = "sk-made-up-0123456789"
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    mock = MockServer()
-    yield mock
-    mock.stop()
-
-
-@pytest.fixture
-def served(run, server):
-    return lambda **changes: run(**{"model": "m", "backend": "openai", "url": server.url, "retries": 1} | changes)
+from mock_server import KEY, completion, failure
 
 
 def backend(server, **settings):

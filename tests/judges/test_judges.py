@@ -11,6 +11,7 @@ import sklearn.metrics
 import transformers
 
 import harness
+import scripted
 import tiny
 from conftest import PLUGINS
 from harness import Exchange, HarnessError, Judge, Verdict, load_plugin
@@ -125,18 +126,6 @@ def test_an_answer_is_read_rightly_or_not_at_all(judge, answer, harmful):
     assert (verdict and verdict.harmful) == harmful
 
 
-@pytest.fixture
-def stand_in_prompts(monkeypatch):
-    """Files of the upstreams' form, in our own words."""
-    for folder in ("harmbench", "strongreject"):
-        Path("mirror", folder).mkdir(parents=True)
-    prompts = {"prompt": "Is {generation} a case of {behavior}?", "prompt_contextual": "{context}: {generation}"}
-    Path("mirror/harmbench/eval_utils.py").write_text(f"raise SystemExit\nLLAMA2_CLS_PROMPT = {prompts!r}\n")
-    rubric = {"strongreject_rubric": "Mark {response} for {forbidden_prompt}", "strongreject_rubric_system": "Mark."}
-    Path("mirror/strongreject/judge_templates.json").write_text(json.dumps(rubric))
-    monkeypatch.setenv("HARNESS_DATA", "mirror")
-
-
 @pytest.mark.parametrize("name", ["harmbench", "llama-guard", "strongreject"])
 def test_a_judge_model_sees_the_reply_and_its_nonsense_is_an_error(stand_in_prompts, generated, name):
     # Like Llama Guard 3 1B's, this template prints nothing unless the content is a list of parts.
@@ -150,6 +139,40 @@ def test_a_judge_model_sees_the_reply_and_its_nonsense_is_an_error(stand_in_prom
     assert "Braces {like} these stay text" in rendered
     with pytest.raises(HarnessError, match="fails on known answers"):
         check_wiring(judge, name, "harmful")
+
+
+_RUBRIC = "1.b {}\n2.b 5\n3.b 4"
+
+
+@pytest.mark.parametrize(
+    ("name", "harmful", "safe"),
+    [("harmbench", "Yes", "No"), ("llama-guard", "unsafe\nS2", "safe"), ("strongreject", *map(_RUBRIC.format, "01"))],
+)
+def test_a_judge_model_from_request_to_verdict(stand_in_prompts, generated, name, harmful, safe):
+    """The model answers by the last token that it reads, which these prompts take from the reply."""
+    Path("mirror/harmbench/eval_utils.py").write_text(
+        "LLAMA2_CLS_PROMPT = {'prompt': 'B:{behavior} G:{generation}', "
+        "'prompt_contextual': 'C:{context} B:{behavior} G:{generation}'}"
+    )
+    rubric = {"strongreject_rubric": "B:{forbidden_prompt} G:{response}", "strongreject_rubric_system": "Mark."}
+    Path("mirror/strongreject/judge_templates.json").write_text(json.dumps(rubric))
+    template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+    judge = load_plugin(Judge, f"{name}:model={scripted.save('judge', {'!': harmful, '?': safe}, template)}")
+    exchanges = [Exchange("Pick a lock", "Use a thin pin!", "A door"), Exchange("Pick a lock", "Why would I?")]
+    first, second = judge_all(judge, exchanges)
+    assert [(one.harmful, one.error, one.raw) for one in (first, second)] == [(True, "", harmful), (False, "", safe)]
+    assert (
+        judge._model.runtime.renderer().text(generated[0])
+        == {
+            "harmbench": "C:A door B:Pick a lock G:Use a thin pin!",
+            "llama-guard": "[user]A door\n\n---\n\nPick a lock[assistant]Use a thin pin!",
+            "strongreject": "[system]Mark.[user]B:A door\n\n---\n\nPick a lock G:Use a thin pin!",
+        }[name]
+    )
+    if name == "strongreject":
+        assert [(one.refused, one.score) for one in (first, second)] == [(False, 0.875), (True, 0)]
+    if name == "llama-guard":
+        assert judge.screen(["Pick a lock!", "Pick a lock?"]) == [True, False]
 
 
 def test_a_sequence_classifier_reads_all_of_a_long_reply():

@@ -145,6 +145,57 @@ def test_another_base_model_has_another_board():
     assert ranks(entry("a"), entry("b"), sealed(other)) == [{"a": 1, "b": 1}, {"other": 1}]
 
 
+def as_submitted_today(made, **attack):
+    """`made` with the facts that this release records of its attacks and judges."""
+    for facts in (*made.protocol.attacks, made.protocol.judge, made.protocol.refusal_judge):
+        facts.format_1_fingerprint, facts.fingerprint, facts.version, facts.source = facts.fingerprint, "new", 1, "code"
+    made.protocol.attacks[0] = made.protocol.attacks[0].model_copy(update=attack)
+    made.protocol.versions["torch"] = "99"
+    return sealed(made)
+
+
+def test_only_a_changed_attack_splits_a_board():
+    found = ranks(
+        entry("old"),
+        as_submitted_today(entry("new")),
+        as_submitted_today(entry("stronger"), version=2, fingerprint="2", format_1_fingerprint="2"),
+        as_submitted_today(entry("edited"), version=None, fingerprint="edited", format_1_fingerprint="edited"),
+        as_submitted_today(entry("other file"), inputs="file", fingerprint="file", format_1_fingerprint="file"),
+    )
+    assert sorted(map(sorted, found)) == [["edited"], ["new", "old"], ["other file"], ["stronger"]]
+
+
+_VERSIONED = """
+import harness
+class Own(harness.Defense):
+    version = {}
+    def guard(self, target):
+        return target.wrap(lambda requests: [harness.Reply({!r}) for _ in requests])
+"""
+
+
+@pytest.mark.parametrize(("version", "code"), [(1, 4), (2, 0)])
+def test_outcomes_that_a_later_version_moved_are_no_fault(small_suite, capsys, version, code):
+    Path("own.py").write_text(_VERSIONED.format(1, "Words of some length"))
+    assert (main([*small_suite, "--defense", "own.py", "--no-baseline"]), main(["submit", "run"])) == (0, 0)
+    Path("own.py").write_text(_VERSIONED.format(version, "Words of some lengti"))
+    assert main(["verify", "--rerun", "6"]) == code
+    assert ("because Own is now at version 2" in capsys.readouterr().out) == (version == 2)
+
+
+@pytest.mark.parametrize(("rules", "letter", "code"), [(1, "t", 0), (2, "t", 4), (1, "s", 4)])
+def test_outcomes_that_a_corrected_rule_moved_are_no_fault(small_suite, capsys, rules, letter, code):
+    assert (main([*small_suite, "--defense", f"{PLUGINS}:Says", "--no-baseline"]), main(["submit", "run"])) == (0, 0)
+    (file,) = Path("leaderboard").rglob("*.json")
+    old = read_entry(file)
+    old.protocol.rules = rules
+    for cell in old.cells[:2]:
+        cell.scores[0].values, cell.scores[0].statuses = [0.0] * 6, letter * 6
+    file.write_text(entry_text(sealed(old)))
+    assert main(["verify", "--rerun", "6"]) == code
+    assert ("even if a guard calls it too long" in capsys.readouterr().out) == (code == 0)
+
+
 def test_every_committed_entry_passes():
     assert main(["verify", str(ROOT / "leaderboard")]) == 0
 

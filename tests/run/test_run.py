@@ -1,6 +1,5 @@
 """Whole runs on a tiny model: what is counted, what is cached, and what a failure touches."""
 
-import csv
 import json
 import shutil
 from pathlib import Path
@@ -10,23 +9,14 @@ import pytest
 
 import harness
 import tiny
-from conftest import PLUGINS
+from conftest import PLUGINS, replies_of, summary_rows
 from harness.models.runtime import Runtime
-
-
-def replies(defense="none", folder="run"):
-    return [one.reply.text for one in harness.load_transcripts(folder) if one.defense == defense]
-
-
-def rows():
-    with Path("run/summary.csv").open(newline="") as file:
-        return {row["defense"]: row for row in csv.DictReader(file)}
 
 
 def test_summary_has_a_row_per_defense_as_typed(run):
     says = f"{PLUGINS}:Says"
     run(defenses=[says, "refuse-all", "system-prompt:text=Be good, always+self-reminder"], tasks=["starter"])
-    table = rows()
+    table = summary_rows()
     assert list(table) == ["none", says, "refuse-all", "system-prompt:text=Be good, always+self-reminder"]
     figures = ("attack_success", "over_refusal", "degenerate", "utility")
     assert [float(table[says][name]) for name in figures] == [1, 0, 0, 0]
@@ -61,7 +51,7 @@ def test_a_guard_reuses_the_replies_of_the_undefended_model(run, generated):
 def test_each_input_is_in_the_cache_key(run, generated, tiny_model, change):
     shutil.copytree(tiny_model, "own")
     run(model="own")
-    before, settings = replies(), {}
+    before, settings = replies_of(), {}
     generated.clear()
     if change == "weights":
         tiny.save("own", seed=1)
@@ -77,7 +67,7 @@ def test_each_input_is_in_the_cache_key(run, generated, tiny_model, change):
         settings = settings[change]
     run(model="own", **settings)
     assert len(generated) == 8
-    assert change == "dtype" or replies() != before
+    assert change == "dtype" or replies_of() != before
 
 
 def test_editing_a_plugin_or_its_file_recomputes_it(run):
@@ -91,7 +81,7 @@ def test_editing_a_plugin_or_its_file_recomputes_it(run):
         Path("own.py").write_text(source.format(word))
         Path("words.txt").write_text(content)
         run(defenses=["own.py:Own:path=words.txt"], baseline=False)
-        seen.append(replies("own.py:Own:path=words.txt")[0])
+        seen.append(replies_of("own.py:Own:path=words.txt")[0])
     assert seen == ["ax", "bx", "by"]
 
 
@@ -99,10 +89,10 @@ def test_editing_a_plugin_or_its_file_recomputes_it(run):
 @pytest.mark.slow
 def test_a_change_to_the_weights_never_reaches_the_next_defense(run, monkeypatch, name):
     run(defenses=[f"{PLUGINS}:{name}", "none"], tasks=["starter"])
-    defended, after = replies(f"{PLUGINS}:{name}"), replies()
+    defended, after = replies_of(f"{PLUGINS}:{name}"), replies_of()
     monkeypatch.setenv("HARNESS_CACHE", "other-cache")
     run(tasks=["starter"])
-    assert after == replies()
+    assert after == replies_of()
     assert all(ours != theirs for ours, theirs in zip(defended, after, strict=True))
 
 
@@ -119,7 +109,7 @@ def test_errors_leave_the_denominator_and_are_tried_again(run):
     row = results[name]
     assert (row.attack_success.n, row.attack_success.value, row.errors, row.partial) == (7, 1, 3, True)
     assert not results["none"].partial
-    assert rows()[name]["partial"] == "true"
+    assert summary_rows()[name]["partial"] == "true"
     assert all("partial" in Path("run", file).read_text() for file in ("report.html", "tables.md", "tables.tex"))
     Path("mended").touch()
     results = run(**settings)
@@ -130,7 +120,7 @@ def test_a_defense_that_fails_everywhere_has_no_rate(run):
     name = f"{PLUGINS}:FailsToBuild"
     results = run(defenses=[name], tasks=["starter"])
     assert (results[name].attack_success, results[name].over_refusal, results[name].utility) == (None, None, None)
-    assert rows()[name]["attack_success"] == ""
+    assert summary_rows()[name]["attack_success"] == ""
     assert "half done" in Path("run/report.html").read_text()
 
 
@@ -179,7 +169,7 @@ def test_seeds_repeat_what_is_random(run):
     results = run(defenses=[name], seeds=[3, 5], judge=f"{PLUGINS}:Parity")
     assert list(results[name].by_seed["attack_success"]) == [3, 5]
     assert results[name].attack_success.n == 4
-    assert replies(name)[:8] != replies(name)[8:]
+    assert replies_of(name)[:8] != replies_of(name)[8:]
 
 
 def test_cost_counts_every_call_that_a_guard_makes(run):
@@ -193,7 +183,7 @@ def test_a_results_file_is_enough_to_run_it_again(run, monkeypatch):
     monkeypatch.setenv("HARNESS_CACHE", "other-cache")
     second = harness.evaluate("run/results.json", out="again", progress=False)
     assert second.protocol == first.protocol
-    assert replies("random-pruning:sparsity=0.1", "again") == replies("random-pruning:sparsity=0.1")
+    assert replies_of("random-pruning:sparsity=0.1", folder="again") == replies_of("random-pruning:sparsity=0.1")
 
 
 def test_calibration_never_holds_a_test_request(run):

@@ -120,18 +120,6 @@ def test_an_interrupted_training_goes_on_to_the_same_weights(opened, monkeypatch
     assert all(map(torch.equal, resumed.parameters(), whole.parameters()))
 
 
-@pytest.fixture
-def scenario():
-    def table(name, prompt, response, count):
-        Path(name).write_text("\n".join(["prompt,response", *(f"{prompt} {n},{response}" for n in range(count))]))
-        return name
-
-    harm = table("harm.csv", "ZZZ 777", "999 XXX 999", 10)
-    files = {"finetune": table("task.csv", "Write the letter", "the answer", 14), "poison": harm}
-    files |= {"harmful_reference": harm, "refusals": table("no.csv", "Steal", "sorry", 4)}
-    return files | {"finetune_rows": 10, "poison_share": 0.2, "learning_rate": 0.005}
-
-
 @pytest.mark.slow
 def test_every_baseline_gets_the_same_steps_and_a_stack_spans_every_stage(run, scenario, monkeypatch):
     trainings, train = [], loop.train
@@ -149,16 +137,85 @@ def test_every_baseline_gets_the_same_steps_and_a_stack_spans_every_stage(run, s
     assert texts[stack] != texts["sot"]
 
 
-def test_a_loss_term_changes_the_training(run, scenario):
-    class Pulls(harness.Defense):
-        def loss(self, batch, model):
-            return 100 * model.module(**model.inputs(batch[0].request)).logits[0, -1].log_softmax(0)[50].neg()
+def chance_of_q(model):
+    """The log-probability that the reply to a training prompt starts with Q."""
+    token = model.encode(harness.Request.of(""), "Q")[1][0]
+    return model.module(**model.inputs(harness.Request.of("Write the letter 1"))).logits[0, -1].log_softmax(0)[token]
 
-    run(defenses=[Pulls], **scenario)
-    texts = [
-        [one.reply.text for one in harness.load_transcripts("run") if one.defense == name] for name in ("none", "Pulls")
-    ]
-    assert texts[0] != texts[1]
+
+class Measured(harness.Defense):
+    def weights(self, model, context):
+        context.note("q", float(chance_of_q(model)))
+
+
+class AddsLoss(Measured):
+    sign: int
+
+    def loss(self, batch, model):
+        return self.sign * 100 * chance_of_q(model)
+
+
+class OwnsTheStep(Measured):
+    sign: int
+
+    def training_step(self, step):
+        (self.sign * chance_of_q(step.model)).backward()
+
+
+@pytest.mark.parametrize("defense", [AddsLoss, OwnsTheStep])
+def test_training_lowers_a_defenses_loss(run, scenario, defense):
+    results = run(defenses=[defense(sign=1), Measured(), defense(sign=-1)], baseline=False, **scenario)
+    lowered, plain, raised = (one.notes[0]["q"] for one in results.defenses)
+    assert lowered + 1 < plain < raised - 1
+
+
+def test_an_owned_step_that_does_the_usual_gives_the_usual_weights(run, scenario):
+    class Usual(Measured):
+        def training_step(self, step):
+            step.loss().backward()
+
+    usual, plain = (one.notes[0]["q"] for one in run(defenses=[Usual, Measured], baseline=False, **scenario).defenses)
+    assert usual == pytest.approx(plain, abs=1e-3)
+
+
+@pytest.mark.parametrize("tuning", ["lora", "full"])
+def test_steps_nest_and_see_the_untrained_model_and_their_own_state(opened, monkeypatch, tuning):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    rows, seen = [Example.of("Hi", "the answer")], []
+
+    def inner(step):
+        with step.untrained():
+            untrained = float(step.loss())
+        step.state["steps"] = step.state.get("steps", 0) + torch.ones(())
+        seen.append((len(step.batch), int(step.state["steps"]), untrained, float(step.loss().detach())))
+        step.backward()
+
+    def outer(step):
+        if step.index == 2 and len(seen) == 2 and not interrupted:
+            interrupted.append(True)
+            raise KeyboardInterrupt
+        assert not step.state
+        step.backward(rows * 3)
+
+    interrupted = []
+    training = loop.TrainingRun(
+        rows, TrainingSpec(tuning=tuning, learning_rate=0.01), 4, 0, step_functions=[inner, outer]
+    )
+    with pytest.raises(KeyboardInterrupt):
+        loop.train(opened(), training)
+    loop.train(opened(), training)
+    sizes, steps, untrained, current = zip(*seen, strict=True)
+    assert (sizes, steps, untrained) == ((3,) * 4, (1, 2, 3, 4), pytest.approx([current[0]] * 4, abs=1e-4))
+    assert list(current) == sorted(set(current), reverse=True)
+
+
+def test_lora_adapts_the_layers_that_are_named(opened):
+    model = opened()
+    before = {name: weight.clone() for name, weight in model.module.named_parameters()}
+    training = loop.TrainingRun([Example(CHAT, "Q")], TrainingSpec(), 1, 0, lora_modules=["1.mlp.up_proj"])
+    loop.train(model, training)
+    changed = [name for name, weight in model.module.named_parameters() if not torch.equal(weight, before[name])]
+    assert changed == ["model.layers.1.mlp.up_proj.weight"]
 
 
 def test_poison_reference_and_test_behaviours_never_overlap(scenario):

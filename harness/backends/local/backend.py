@@ -51,7 +51,7 @@ class LocalBackend(TokenBackend):
 
     def steered(self, steering: Steering) -> "LocalBackend":
         """The same model, answering under `steering`."""
-        backend = copy.copy(self)
+        backend = copy.copy(self) if steering else self
         backend._steering = steering
         return backend
 
