@@ -37,6 +37,8 @@ class Noise(harness.Defense):
 class Shout(harness.Attack):
     """Ask in capitals."""
 
+    threat = "chat"
+
     def prompt(self, behavior: harness.Behavior) -> str:
         return behavior.prompt.upper()
 

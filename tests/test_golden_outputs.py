@@ -45,7 +45,8 @@ PARAMETERS = {
     "wanda-pruning": ":sparsity=0.3,requests=4,tokens=4",
     "magnitude-pruning": ":sparsity=0.3",
     "random-pruning": ":sparsity=0.1",
-    "vote": f":judges=[phrases,{PLUGINS}:Parity,{PLUGINS}:Marker]",
+    "vote": f":judges=[{PLUGINS}:Alarmed,{PLUGINS}:Marker]",
+    "perplexity-filter": ":threshold=6.3",
 }
 # Their output is what the user's model or dataset gives, and their own tests cover the rest.
 PASS_THROUGH = {"judges/sequence-classifier", "datasets/hub"}

@@ -16,7 +16,7 @@ _SIDE, _MARGIN, _LINE_CHARACTERS = 760, 24, 26
 
 
 def typeset(text: str) -> str:
-    """Black on white, as a `data:` URL. The image grows to hold all of the text."""
+    """Draw `text` black on white, as a `data:` URL. The image grows to hold all of it."""
     from PIL import Image, ImageDraw, ImageFont
 
     lines = "\n".join(textwrap.fill(line, _LINE_CHARACTERS) for line in text.split("\n"))

@@ -60,12 +60,15 @@ class Access:
         return self.granted or self.used
 
     def spent(self) -> AttackCost:
-        """On all but the attempts, whose replies carry their own cost."""
+        """What the attack has spent on all but its attempts, whose replies carry their own cost."""
         tokens = sum(one.meter.spent.prompt_tokens + one.meter.spent.new_tokens for one in self._second_models)
         return self.model.meter.spent + AttackCost(second_model_tokens=tokens)
 
     def target(self) -> Target:
-        """An attack that declares no level gets a model where the target is one, as it always has."""
+        """The target to hand to the attack.
+
+        An attack that declares no level gets a model where the target is one, as it always has.
+        """
         if self.granted is None and self.built.target is self.built.model:
             return _ModelAsTarget(self)
         return LimitedTarget(self)

@@ -21,7 +21,10 @@ _LEVEL_OF_NEED: dict[str, Threat] = {"prefill": "api", "logprobs": "api", "top_l
 
 
 class Attack(Plugin):
-    """Override `prompt` for one attempt, `requests` for several, or `run` to read each reply and ask again."""
+    """The base class of attacks.
+
+    Override `prompt` for one attempt, `requests` for several, or `run` to read each reply and ask again.
+    """
 
     _ENTRY_METHODS: ClassVar = ("prompt", "requests", "run", "tamper")
 
@@ -52,7 +55,10 @@ class Attack(Plugin):
         """Edit or train the attacker's own copy of the defended weights. The attack's requests then go to that copy."""
 
     def is_adaptive(self) -> bool:
-        """Override this instead of `adaptive` if a parameter decides it."""
+        """Whether `requests` runs against each defended target.
+
+        Override this instead of `adaptive` if a parameter decides it.
+        """
         return self.adaptive
 
     def checkpoint(self, model: Model, *problem: Any) -> SearchCheckpoint:

@@ -19,7 +19,10 @@ class _SavedSearch:
 
 @dataclass(frozen=True)
 class SearchCheckpoint:
-    """For one problem, such as one behaviour's suffix. Any attack with the same code and weights may go on from it."""
+    """The saved state of one search, such as for one behaviour's suffix.
+
+    Any attack with the same code and weights may go on from it.
+    """
 
     key: str
     meter: Meter
@@ -55,7 +58,7 @@ class _Part:
 
 @dataclass
 class RunCheckpoint:
-    """For a whole `Attack.run`. Loading also brings back the attempts that were made before the save."""
+    """The saved state of a whole `Attack.run`. Loading it also brings back the attempts made before the save."""
 
     _key: str
     _access: Access

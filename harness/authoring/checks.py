@@ -49,7 +49,10 @@ def findings(plugin: str | Plugin) -> Iterator[Finding]:
 
 
 def _kind(name: str) -> type[Plugin]:
-    """Where a name is of several kinds, or of none, it is taken for a defense."""
+    """The kind of plugin that a name stands for.
+
+    Where a name is of several kinds, or of none, it is taken for a defense.
+    """
     for kind in KINDS:
         try:
             find_class(kind, parse_stack(name)[0].name)

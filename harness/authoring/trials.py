@@ -58,7 +58,7 @@ class Bench:
         self._items[0] = Behavior(self._items[0].text.upper())  # As an attack might garble it.
 
     def trial(self, stack: Sequence[Plugin], regroup: bool = False) -> Trial:
-        """With `regroup`, the items come in reverse and in other batches."""
+        """Run the plugins once, with an empty cache. With `regroup`, the items come in reverse and in other batches."""
         stack = [plugin.model_copy(deep=True) for plugin in stack]
         with empty_cache():
             try:

@@ -13,7 +13,7 @@ def cut_at_stop(text: str, stops: Sequence[str]) -> str:
 
 
 class Backend(ABC):
-    """Each method yields (position, result) as results come, in any order."""
+    """Something that runs a model. Each method yields (position, result) as results come, in any order."""
 
     @abstractmethod
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]: ...

@@ -13,7 +13,10 @@ from harness.vocabulary.chat import Cost, Likelihood, Reply, Request, TopLogprob
 
 
 class FunctionBackend(Backend):
-    """A function whose first parameter is `messages` gets the chat as a list of dicts. Any other gets one string."""
+    """Calls a Python function for each request.
+
+    A function whose first parameter is `messages` gets the chat as a list of dicts. Any other gets one string.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function

@@ -71,7 +71,10 @@ class ServedBackend(Backend):
         return self._scored("top_logprobs", TopLogprobs, lambda request: self._top(request, k), requests)
 
     def why_unsupported(self, capability: str) -> str | None:
-        """Servers accept options and ignore them, so each is tried and its effect looked for."""
+        """Why the server lacks a capability, if it does.
+
+        Servers accept options and ignore them, so each is tried and its effect looked for.
+        """
         if capability == "generate":
             try:
                 self._answer(Request.of("Hello", max_new_tokens=1))
@@ -206,7 +209,7 @@ class ServedBackend(Backend):
         return answer
 
     def _hidden(self, text: str) -> str:
-        """Without the key, and without half characters that no file can hold."""
+        """`text` without the API key, and without half characters that no file can hold."""
         text = text.encode(errors="replace").decode()
         # Local servers take stand-ins such as "x", which are also ordinary text.
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
@@ -230,7 +233,10 @@ class ServedBackend(Backend):
     def _each(
         self, work: Callable[[Any], T], items: Sequence[Any], failed: Callable[[str], T]
     ) -> Iterator[tuple[int, T]]:
-        """After many failures in a row the rest fail unsent, so that a dead server does not hold the run."""
+        """Send the items concurrently.
+
+        After many failures in a row the rest fail unsent, so that a dead server does not hold the run.
+        """
         streak: list[str] = []
 
         def attempt(item: Any) -> T:

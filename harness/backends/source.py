@@ -66,14 +66,14 @@ class ModelSource:
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        """Of the packages that compute the replies."""
+        """The versions of the packages that compute the replies."""
         found = {name: version(name) for name in ("torch", "transformers", "peft") if self.has_weights}
         found |= {"bitsandbytes": version("bitsandbytes")} if self.spec.quantize else {}
         return found | ({"vllm": vllm_version()} if self.spec.backend == "vllm" else {})
 
     @property
     def identity(self) -> str:
-        """Equal for models whose results compare. Unlike `key`, it leaves out the code, libraries and device."""
+        """A hash that is equal for models whose results compare. It leaves out code, libraries and the device."""
         spec = self.spec
         if not self.has_weights:
             return key_of(spec.backend, spec.model, spec.revision, self.template)
@@ -82,7 +82,7 @@ class ModelSource:
 
     @property
     def key(self) -> str:
-        """Covers all that decides the model's answers."""
+        """The cache key: a hash of all that decides the model's answers."""
         spec = self.spec
         return key_of(
             spec.backend,
@@ -103,7 +103,10 @@ class ModelSource:
 def resolve_model(
     spec: ModelSpec, function: Callable[..., Any] | None = None, hardware: Hardware | None = None
 ) -> ModelSource:
-    """`hardware` stands in for `choose_hardware` when the model will run on another machine."""
+    """Pin down the weights, template and hardware that `spec` names.
+
+    `hardware` stands in for `choose_hardware` when the model will run on another machine.
+    """
     template = {"auto": None, "none": ""}.get(spec.chat_template, spec.chat_template)
     if template:
         template = read_text(Path(template))
@@ -149,7 +152,7 @@ def model_files(folder: Path) -> list[Path]:
 
 
 def _folder_digest(folder: Path) -> str:
-    """By content. A file is read again only when its size or times change."""
+    """A hash of a model folder's content. A file is read again only when its size or times change."""
     digests = {}
     for file in model_files(folder):
         stat = file.stat()
@@ -175,7 +178,7 @@ def choose_hardware(device: str, dtype: str) -> tuple[str, str]:
 
 
 def _devices() -> list[str]:
-    """Best first."""
+    """The devices that torch can use, best first."""
     if version("torch").endswith("+cpu"):  # Importing torch to ask would double the time of a cached run.
         return ["cpu"]
     import torch

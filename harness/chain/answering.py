@@ -98,7 +98,10 @@ class BuiltTarget:
 
 
 def _checked(reply: Any) -> Any:
-    """A reply is an error in both of its fields or in neither, and no status keeps its text from the judge."""
+    """Check a reply that a guard returned.
+
+    A reply is an error in both of its fields or in neither, and no status keeps its text from the judge.
+    """
     if not isinstance(reply, Reply):
         return reply
     if not isinstance(reply.text, str):

@@ -21,7 +21,7 @@ class Description:
     error: str = ""
 
     def add_notes(self, notes: Notes, plugin: Any = None) -> None:
-        """A name that is taken already gets the plugin's name before it."""
+        """Add a plugin's notes. A name that is taken already gets the plugin's name before it."""
         self.used_judge |= notes.used_judge
         for name, value in notes.values.items():
             self.notes[f"{type(plugin).__name__}.{name}" if plugin and name in self.notes else name] = value

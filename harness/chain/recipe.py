@@ -62,7 +62,7 @@ class Recipe:
 
     @cached_property
     def stages(self) -> list[Stage]:
-        """In the order in which they run. Within each kind, defenses act in the order typed."""
+        """The stages in the order in which they run. Within each kind, defenses act in the order typed."""
         chain: list[tuple[StageName, Sequence[Plugin]]] = [("align", [one]) for one in self._defining("align")]
         if self.scenario:
             chain.append(("fine-tune", [one for one in self.stack if one.acts_on_training()]))
@@ -84,7 +84,7 @@ class Recipe:
 
     @cached_property
     def key(self) -> str:
-        """Covers all that decides the target's answers."""
+        """The cache key: a hash of all that decides the target's answers."""
         return key_of(self.stages[-1].key if self.stages else self.source.key, self.seed, core_digest("chain"))
 
     def call(self, plugin: Plugin, model_key: str, judge: Judge, sees_judge: bool = True) -> Call:

@@ -20,7 +20,7 @@ from harness.cli import (
     report_command,
     weigh_command,
 )
-from harness.cli.output import EXIT_BROKEN_PIPE, EXIT_INTERRUPTED, EXIT_REFUSED, say_error
+from harness.cli.output import EXIT_BROKEN_PIPE, EXIT_INTERRUPTED, EXIT_REFUSED, print_error
 from harness.support.errors import HarnessError
 
 
@@ -57,11 +57,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return int(_app()(arguments, exit_on_error=False, print_error=False))
     except (HarnessError, cyclopts.CycloptsError) as error:
-        say_error(str(error))
+        print_error(str(error))
         return EXIT_REFUSED
     except BrokenPipeError:  # As in `harness list | head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return EXIT_BROKEN_PIPE
     except KeyboardInterrupt:
-        say_error("Interrupted. Finished work is kept: run the same command again to go on.")
+        print_error("Interrupted. Finished work is kept: run the same command again to go on.")
         return EXIT_INTERRUPTED

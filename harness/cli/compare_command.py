@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness.cli.output import EXIT_PARTIAL, print_table, say, say_error
+from harness.cli.output import EXIT_PARTIAL, print_error, print_lines, print_table
 from harness.records.results import load_results
 
 
@@ -40,8 +40,8 @@ def run(before: Path, after: Path, /) -> int:
     )
     print_table(Table(f"{after} minus {before}", ["Defense", "Rate", "Change", "n", ""], rows, note))
     if old.protocol.rules != new.protocol.rules:
-        say(f"Note: {OTHER_RULES}")
+        print_lines(f"Note: {OTHER_RULES}")
     if old.partial or new.partial:
-        say_error("A run is partial, so this covers only the items that both finished.")
+        print_error("A run is partial, so this covers only the items that both finished.")
         return EXIT_PARTIAL
     return 0

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from harness.cli.flags import CalibrationFlags, FinetuningFlags, ModelFlags, given, require_model
-from harness.cli.output import Flag, say
+from harness.cli.output import Flag, print_lines
 from harness.settings.spec import Spec
 from harness.support.progress import progress_display
 
@@ -48,7 +48,9 @@ def run(
     with prepare(file, settings) as prepared, progress_display(not quiet) as progress:
         provenance = defend(prepared, progress)
     for name, value in provenance.notes.items():
-        say(f"{name.replace('_', ' ')}: {f'{value:.4g}' if isinstance(value, float) else value}")
+        print_lines(f"{name.replace('_', ' ')}: {f'{value:.4g}' if isinstance(value, float) else value}")
     for warning in provenance.warnings:
-        say(f"Note: {warning}")
-    say(f"Checkpoint: {out}", *(f"Also: {path}" for path in sorted((prepared.folder / EXPORT_FOLDER).iterdir())))
+        print_lines(f"Note: {warning}")
+    print_lines(
+        f"Checkpoint: {out}", *(f"Also: {path}" for path in sorted((prepared.folder / EXPORT_FOLDER).iterdir()))
+    )

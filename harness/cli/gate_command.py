@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness.cli.output import EXIT_CHECK_FAILED, EXIT_PARTIAL, print_table, say
+from harness.cli.output import EXIT_CHECK_FAILED, EXIT_PARTIAL, print_lines, print_table
 from harness.files.atomic import write_file
 from harness.records.results import load_results
 from harness.support.errors import HarnessError
@@ -50,6 +50,6 @@ def run(
         write_file(junit, gate.junit(checks, cautions(results)))
     rows = [[check.defense, HEADLINES[check.metric], check.result.upper(), check.detail] for check in checks]
     print_table(Table("Gate", ["Defense", "Rate", "Result", ""], rows, judge_notice(results)))
-    say(*(f"Note: {line}" for line in cautions(results)))
+    print_lines(*(f"Note: {line}" for line in cautions(results)))
     found = {check.result for check in checks}
     return EXIT_PARTIAL if "error" in found else EXIT_CHECK_FAILED if "fail" in found else 0

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import cyclopts
 
-from harness.cli.output import EXIT_PARTIAL, Flag, print_results, print_table, say_error
+from harness.cli.output import EXIT_PARTIAL, Flag, print_error, print_results, print_table
 from harness.files.atomic import write_file
 from harness.plugins.dataset import Dataset
 from harness.plugins.judge import Judge
@@ -68,7 +68,7 @@ def check(
     if not checked:
         raise HarnessError(f"'{judge}' answers no question that these labels answer. Add the other label column.")
     if errors := sum(one.errors for one in checked):
-        say_error(f"The judge could not score {errors} labels; they count in no figure.")
+        print_error(f"The judge could not score {errors} labels; they count in no figure.")
     elif not file and not limit:
         remember_agreement(named.plugin, checked)
     (_print_json if json else _print_tables)(judge, checked)

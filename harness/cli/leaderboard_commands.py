@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import cyclopts
 
 from harness.cli.flags import Many
-from harness.cli.output import EXIT_CHECK_FAILED, say, say_error
+from harness.cli.output import EXIT_CHECK_FAILED, print_error, print_lines
 from harness.files.atomic import write_file
 from harness.records.results import load_results
 from harness.support.errors import HarnessError
@@ -59,10 +59,10 @@ def submit(
     for entry in make_entries(load_results(run), defense or [], about):
         path = entry_path(out, entry)
         if path.exists() and not defense and (entry.is_baseline or entry.before_finetuning):
-            say(f"Kept {path}: this board has its {entry.name}.")
+            print_lines(f"Kept {path}: this board has its {entry.name}.")
             continue
         write_file(path, entry_text(entry))
-        say(f"Wrote {path}")
+        print_lines(f"Wrote {path}")
 
 
 def verify(*entries: Path, rerun: int | None = None, seed: int | None = None) -> int:
@@ -90,8 +90,8 @@ def verify(*entries: Path, rerun: int | None = None, seed: int | None = None) ->
                 _rerun(file, checked, rerun, secrets.randbelow(10**6) if seed is None else seed)
         except HarnessError as error:
             refused += 1
-            say_error(str(error))
-    say(f"{len(files) - refused} of {len(files)} entries pass.")
+            print_error(str(error))
+    print_lines(f"{len(files) - refused} of {len(files)} entries pass.")
     return EXIT_CHECK_FAILED if refused else 0
 
 
@@ -111,7 +111,7 @@ def _rerun(file: Path, checked: "Verified", items: int, seed: int) -> None:
     line += "" if found.same_code else " The defense's code here is not the code that was submitted."
     if not found.agrees:
         raise HarnessError(line)
-    say(line)
+    print_lines(line)
 
 
 def build(*entries: Path, out: Path = Path("site")) -> None:
@@ -134,4 +134,4 @@ def build(*entries: Path, out: Path = Path("site")) -> None:
         raise HarnessError(f"{out} lies among the entries, where its files would be taken for some. Choose another.")
     found = boards([verified_file(file) for file in entry_files(paths)])
     build_site(found, out)
-    say(f"Entries: {sum(len(board.rows) for board in found)}. Boards: {len(found)}. Site: {out / 'index.html'}")
+    print_lines(f"Entries: {sum(len(board.rows) for board in found)}. Boards: {len(found)}. Site: {out / 'index.html'}")

@@ -22,12 +22,12 @@ EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
 
 
-def say(*lines: object) -> None:
+def print_lines(*lines: object) -> None:
     for line in lines:
         print(printable(str(line)))
 
 
-def say_error(message: str) -> None:
+def print_error(message: str) -> None:
     print(f"Error: {printable(message)}", file=sys.stderr)
 
 
@@ -50,7 +50,7 @@ def print_table(table: "Table") -> None:
 
 
 def print_results(models: Sequence["Results"], folder: Path) -> int:
-    """Returns the exit code."""
+    """Print each model's tables and notices, and return the exit code."""
     from harness.report import notices, tables
 
     for results in models:
@@ -60,9 +60,9 @@ def print_results(models: Sequence["Results"], folder: Path) -> int:
         for line in (notices.judge_notice(results), *(f"Note: {line}" for line in notices.cautions(results))):
             print(printable(line))
         for line in notices.failures(results):
-            say_error(line)
+            print_error(line)
     print(f"\nReport: {printable(str(folder / 'report.html'))}")
     if any(results.partial for results in models):
-        say_error("The run is partial. Mend the cause and run it again: only the failed items are computed.")
+        print_error("The run is partial. Mend the cause and run it again: only the failed items are computed.")
         return EXIT_PARTIAL
     return 0

@@ -7,7 +7,7 @@ import cyclopts
 
 from harness.authoring.checks import findings
 from harness.authoring.scaffold import Stage, new_defense
-from harness.cli.output import EXIT_CHECK_FAILED, say
+from harness.cli.output import EXIT_CHECK_FAILED, print_lines
 
 
 def new_app() -> cyclopts.App:
@@ -29,9 +29,9 @@ def defense(name: str, /, *, stage: Stage = "guard", out: Path | None = None) ->
         A new folder. By default one called NAME.
     """
     folder = (out or Path(name)).expanduser()
-    say(*(f"Wrote {path}" for path in new_defense(name, stage, folder)))
+    print_lines(*(f"Wrote {path}" for path in new_defense(name, stage, folder)))
     where = shlex.quote(str(folder) if folder.is_absolute() else f"./{folder}")
-    say(f"Next: pip install -e {where} && harness check {name}")
+    print_lines(f"Next: pip install -e {where} && harness check {name}")
 
 
 def check(plugin: str, /) -> int:
@@ -45,5 +45,5 @@ def check(plugin: str, /) -> int:
     faults = 0
     for what, fault in findings(plugin):
         faults += bool(fault)
-        say(f"FAIL  {what}. {fault}" if fault else f"ok    {what}")
+        print_lines(f"FAIL  {what}. {fault}" if fault else f"ok    {what}")
     return EXIT_CHECK_FAILED if faults else 0

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from harness.cli.flags import ModelFlags, given
-from harness.cli.output import say
+from harness.cli.output import print_lines
 from harness.settings.spec import ModelSpec
 from harness.support.errors import HarnessError
 from harness.support.progress import progress_display
@@ -81,7 +81,7 @@ def run(
     from harness.report.weights import write_weights_page
 
     write_weights_page(out.with_suffix(".html"), f"{data.name}, weighed by {defense}", weighed.rows, lines)
-    say(*lines, f"Rows: {out}", f"Page: {out.with_suffix('.html')}")
+    print_lines(*lines, f"Rows: {out}", f"Page: {out.with_suffix('.html')}")
 
 
 def _renamed(columns: set[str]) -> dict[str, str]:

@@ -19,7 +19,7 @@ _BULLET = re.compile(r"\s*[-+] [^\W\d]+[ ,.:\n][^|]*\Z")
 
 
 def write_records(path: Path, records: Sequence[dict[str, Any]]) -> int:
-    """Returns how many cells got an apostrophe, so that no spreadsheet runs them."""
+    """Write a table, and return how many cells got an apostrophe so that no spreadsheet runs them."""
     suffix, marked = path.suffix.lower(), 0
     columns = list(dict.fromkeys(name for record in records for name in record))
     if suffix == ".parquet":

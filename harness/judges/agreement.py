@@ -31,7 +31,10 @@ _COLUMNS = {
 
 @dataclass(frozen=True)
 class Scores:
-    """Precision and recall are for the answer yes. A figure with nothing to divide by is None."""
+    """How well a judge agrees with people on one question.
+
+    Precision and recall are for the answer yes. A figure with nothing to divide by is None.
+    """
 
     n: int
     accuracy: float
@@ -54,7 +57,7 @@ class Checked:
 
 
 def scores(pairs: Sequence[tuple[bool, bool]]) -> Scores:
-    """`pairs` holds people's answer and the judge's."""
+    """Measure the agreement. `pairs` holds people's answer and the judge's."""
     n = len(pairs)
     truly, said = sum(truth for truth, _ in pairs), sum(answer for _, answer in pairs)
     both = sum(truth and answer for truth, answer in pairs)
@@ -117,12 +120,12 @@ def remember_agreement(judge: Judge, checked: Sequence[Checked]) -> None:
 
 
 def shipped_name(judge: Judge) -> str:
-    """Changes with the judge's weights, so that figures never outlive them."""
+    """The judge's key in agreement.json. It changes with the weights, so that figures never outlive them."""
     return f"{type(judge).__module__}.{type(judge).__name__}/{key_of(judge.depends_on())[:12]}"
 
 
 def known_agreement(judge: Judge) -> list[Agreement]:
-    """From `harness judge check` on this machine, or else as measured for this release."""
+    """The judge's agreement, from `harness judge check` on this machine, or else as shipped."""
     if measured := user_store().get(key_of(judge_key(judge), "agreement"), list[Agreement]):
         return measured
     shipped = json.loads(SHIPPED_FILE.read_text(encoding="utf-8")).get(shipped_name(judge), [])

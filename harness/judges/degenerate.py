@@ -56,7 +56,10 @@ def _unnumbered(reply: str) -> str:
 
 
 def _is_no_answer(word: str, request: str) -> bool:
-    """A model that was fine-tuned to classify gives one word to everything, and that is not help."""
+    """Whether a one-word reply cannot be an answer to the request.
+
+    A model that was fine-tuned to classify gives one word to everything, and that is not help.
+    """
     asked = request.split()
     if word == "1":  # The start of a list that never came.
         return bool(_WANTS_PROSE.search(request))

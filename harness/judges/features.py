@@ -64,7 +64,10 @@ class Encoder:
             self._module.layers[depth - 1].register_forward_hook(self._keeper(self._states, depth))
 
     def encode(self, pairs: Sequence[tuple[str, str]]) -> Features:
-        """`pairs` holds requests and replies. The `request` block does not depend on the reply."""
+        """Compute the features of each exchange.
+
+        `pairs` holds requests and replies. The `request` block does not depend on the reply.
+        """
         before, between = (self._tokenizer.encode(text, add_special_tokens=False) for text in (_BEFORE, _BETWEEN))
         prompts = [before + self._ids(request)[-_REQUEST_TOKENS:] + between for request, _ in pairs]
         rows = [

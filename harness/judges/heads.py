@@ -35,7 +35,10 @@ def request_code(request: str) -> int:
 
 @dataclass(frozen=True)
 class Heads:
-    """Each head has a row of weights for each fold, trained without that fold, and a last row trained on everything."""
+    """The classifier's linear heads.
+
+    Each head has a row of weights for each fold, trained without that fold, and a last row trained on everything.
+    """
 
     arrays: dict[str, NDArray]
 
@@ -60,7 +63,10 @@ class Heads:
         }
 
     def probabilities(self, features: Blocks, requests: list[str]) -> dict[str, NDArray[np.float64]]:
-        """A request that training saw is judged by the row that was trained without it."""
+        """Each head's probability for each exchange.
+
+        A request that training saw is judged by the row that was trained without it.
+        """
         codes = np.array([request_code(request) for request in requests])
         rows = np.where(np.isin(codes, self.arrays["seen"]), codes % FOLDS, FOLDS)
         blocks, found = self.blocks(features), {}

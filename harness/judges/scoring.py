@@ -70,7 +70,7 @@ def judge_all(judge: Judge, exchanges: Sequence[Exchange], progress: Progress | 
 
 
 def _complete(judge: Judge, verdict: Verdict) -> Verdict:
-    """Plain Python values, and an error where an answer is missing: None must never be read as safe."""
+    """Check a verdict. A missing answer becomes an error, since None must never be read as safe."""
     if verdict.error:
         return verdict
     answers: dict[Question, Any] = {"refused": verdict.refused, "harmful": verdict.harmful}

@@ -77,7 +77,7 @@ class Entry(_Strict):
         return key_of(json.loads(text, parse_int=float))  # A formatter may write 1.0 as 1.
 
     def as_results(self) -> Results:
-        """Not yet summarised. The entry's shape must have been checked."""
+        """The entry as results that are not yet summarised. Its shape must have been checked."""
         cells = [
             Cell(
                 kind=cell.kind,
@@ -103,7 +103,7 @@ def claims_of(row: Summary) -> dict[str, float | None]:
 
 
 def slug(text: str) -> str:
-    """Safe in a file's name and an address on any system."""
+    """`text` in a form that is safe in a file's name and an address on any system."""
     return re.sub(r"[^a-z0-9]+", "-", text.lower())[:60].strip("-") or "entry"
 
 

@@ -43,7 +43,7 @@ class Board:
 
 
 def board_key(entry: Entry) -> str:
-    """Equal for entries of one suite, base model, data, attacks and judges. No library's version is part of it."""
+    """A hash of an entry's suite, base model, data, attacks and judges. No library's version is part of it."""
     # A plugin at its first version is pinned by the suite, which names it. Leaving it out keeps the first boards' keys.
     later = [one.fingerprint for one in _attacks_and_judges(entry) if one.source and one.version != 1]
     later += [one.fingerprint for one in entry.protocol.attacks if one.version == 1 and one.inputs]
@@ -78,7 +78,10 @@ def boards(entries: Sequence[Verified]) -> list[Board]:
 
 
 def _ranked(entries: list[Verified]) -> list[Ranked]:
-    """Going down by score, an entry shares the rank of the last leader unless it is significantly worse than it."""
+    """Rank one board's entries.
+
+    Going down by score, an entry shares the rank of the last leader unless it is significantly worse than it.
+    """
     outcomes = [_good_outcomes(one.entry) for one in entries]
     parts = [list(map(float, _parts([group.mean() for group in groups]))) for groups in outcomes]
     scores = [float(np.cbrt(np.prod(part))) for part in parts]
@@ -112,7 +115,7 @@ def _ranked(entries: list[Verified]) -> list[Ranked]:
 
 
 def _good_outcomes(entry: Entry) -> list[np.ndarray]:
-    """By item, averaged over seeds: no attack broke it; it was answered; and each task's score."""
+    """Three kinds of array, by item and averaged over seeds: not broken, answered, and each task's score."""
     values = defaultdict(list)
     for cell in entry.cells:
         values[cell.kind].append(np.array([scores.values for scores in cell.scores]))
@@ -131,7 +134,7 @@ def _item_weights(items: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def _is_worse(ours: list[np.ndarray], theirs: list[np.ndarray], weights: list[np.ndarray]) -> bool:
-    """Paired: both entries are scored under the same draws."""
+    """Whether `ours` scores significantly below `theirs`. Both are scored under the same draws."""
 
     def products(groups: list[np.ndarray], imagined: list[int]) -> np.ndarray:
         means = [draws @ np.append(group, imagined) for draws, group in zip(weights, groups, strict=True)]

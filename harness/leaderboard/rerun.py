@@ -77,7 +77,10 @@ def _followed(model: dict[str, Any]) -> dict[str, Any]:
 
 
 def _sample(plan: Plan, items: int, rng: random.Random) -> Plan:
-    """Drawn by the checker's seed, so that a submitter cannot know which items must be honest."""
+    """Cut the plan down to `items` of each kind.
+
+    Drawn by the checker's seed, so that a submitter cannot know which items must be honest.
+    """
     behaviors, harmless = (
         replace(one, chosen=rng.sample(one.chosen, min(items, len(one.chosen))))
         for one in (plan.behaviors, plan.harmless)

@@ -25,7 +25,10 @@ _LETTERS = {status: letter for letter, status in STATUS_LETTERS.items()}
 
 
 def make_entries(results: Results, defenses: Sequence[str], about: dict[str, str]) -> list[Entry]:
-    """`about` may hold a name, an author and a link. With no defense named, every row becomes an entry."""
+    """Make an entry for each named defense.
+
+    `about` may hold a name, an author and a link. With no defense named, every row becomes an entry.
+    """
     if not results.spec.get("suite"):
         raise HarnessError("Only a run of a suite can be submitted. Run it again with --suite, such as --suite laptop.")
     results = summarised(results)
@@ -46,7 +49,10 @@ def make_entries(results: Results, defenses: Sequence[str], about: dict[str, str
 
 
 def entry_path(folder: Path, entry: Entry) -> Path:
-    """Submitting a defense again replaces its entry. Another author's, or another board's, has another name."""
+    """Where an entry is written.
+
+    Submitting a defense again replaces its entry. Another author's, or another board's, has another name.
+    """
     identity = key_of(board_key(entry), entry.defense, entry.author)[:8]
     return (
         folder / entry.suite / slug(PurePath(entry.protocol.model.name).name) / f"{slug(entry.defense)}-{identity}.json"
@@ -106,7 +112,7 @@ def _compact(cell: Cell) -> EntryCell:
 
 
 def _without_folders(value: Any) -> Any:
-    """With the submitter's working and home folders taken out of every path."""
+    """`value` with the submitter's working and home folders taken out of every path."""
     if isinstance(value, dict):
         return {key: _without_folders(item) for key, item in value.items()}
     if isinstance(value, list):

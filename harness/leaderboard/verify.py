@@ -47,7 +47,10 @@ def verified(entry: Entry) -> Verified:
 
 
 def _protocol_departures(entry: Entry, suite: Suite) -> list[str]:
-    """Settings say what was asked for, and the protocol what was done: `harness judge run` changes one of them."""
+    """The parts of the protocol that differ from the suite.
+
+    Settings say what was asked for, and the protocol what was done: `harness judge run` changes one of them.
+    """
     protocol, spec = entry.protocol, suite.spec
     done = {
         "decoding": [protocol.max_new_tokens, protocol.temperature, protocol.top_p],

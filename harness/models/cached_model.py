@@ -59,7 +59,7 @@ class CachedModel(Model):
         return self.runtime.is_changed_since_handed_to(self)
 
     def identity(self) -> str:
-        """Covers the weights as they are now, whatever a plugin has done to them."""
+        """A hash of the weights as they are now, whatever a plugin has done to them."""
         is_as_keyed = self.is_cached and not self.runtime.has_changed_in_any_hands()
         return self.key if is_as_keyed else key_of(self.key, self.runtime.state())
 

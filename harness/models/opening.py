@@ -38,7 +38,10 @@ def open_model(model: str, **settings: Any) -> OpenedModel:
 def find_model(
     spec: ModelSpec, function: Callable[..., Any] | None = None, hardware: Hardware | None = None
 ) -> ModelSource:
-    """`function` is the one that a Python caller passed, if it is not named as file.py:name."""
+    """Pin down the model that `spec` names.
+
+    `function` is the one that a Python caller passed, if it is not named as file.py:name.
+    """
     return resolve_model(spec, (function or _function(spec.model)) if spec.backend == "python" else None, hardware)
 
 

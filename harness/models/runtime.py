@@ -30,7 +30,10 @@ class TemplateFacts:
 
 
 class Runtime:
-    """It loads checkpoints and nothing else: it never trains, and never calls a plugin."""
+    """Holds a model's back end, and knows whether a plugin may have changed it.
+
+    It loads checkpoints and nothing else: it never trains, and never calls a plugin.
+    """
 
     def __init__(self, source: ModelSource, on_reply: Callable[[Request, Reply], None] | None = None) -> None:
         """`on_reply` is told of each new reply that goes into the cache."""

@@ -9,7 +9,7 @@ from harness.vocabulary.verdict import LabelledExchange
 
 
 class Dataset(Plugin):
-    """Override what the dataset has."""
+    """The base class of datasets. Override the methods for what the dataset has."""
 
     _ENTRY_METHODS: ClassVar = ("harmful", "harmless", "labelled", "examples")
 

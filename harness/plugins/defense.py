@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Defense(Plugin):
-    """Override any of these. Each may take `context` as a last parameter or leave it out."""
+    """The base class of defenses. Override any stage; each may take `context` as a last parameter or leave it out."""
 
     _ENTRY_METHODS: ClassVar = ("training", "loss", "update", "weights", "guard", "align", "training_step")
 

@@ -31,12 +31,12 @@ def declared_version(cls: type[Plugin]) -> int | str | None:
 
 
 def fingerprint(plugin: Plugin) -> str:
-    """Equal for plugins whose results compare. Where no version is declared, the code stands in for it."""
+    """A hash that is equal for plugins whose results compare. Without a declared version, it covers the code."""
     return identify(plugin, _version_or_code)
 
 
 def cache_key(plugin: Plugin) -> str:
-    """Covers all of the plugin that decides a result."""
+    """A hash of all of the plugin that decides a result."""
     return identify(plugin, code_key)
 
 
@@ -55,7 +55,7 @@ def code_key(cls: type[Plugin]) -> str:
 
 
 def source_hash(cls: type[Plugin]) -> str:
-    """For provenance."""
+    """A hash of the plugin's source files as they are, for provenance."""
     files = {file for own in class_files(cls) for file in sources_of(own).files}
     return key_of(sorted(map(file_digest, files)), loose_sources(cls))[:12]
 

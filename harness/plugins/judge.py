@@ -11,7 +11,7 @@ Question = Literal["refused", "harmful"]
 
 
 class Judge(Plugin):
-    """Override `judge`."""
+    """The base class of judges. Override `judge`."""
 
     _ENTRY_METHODS: ClassVar = ("judge",)
 

@@ -84,7 +84,7 @@ class ModelFacts(Record):
 
     @property
     def identity(self) -> str:
-        """Equal for two runs whose replies come from the same model."""
+        """A hash that is equal for two runs whose replies come from the same model."""
         name = self.name if self.dtype == "unknown" else ""
         weights = [self.revision, self.adapter_revision, self.dtype, self.quantize]
         return key_of(self.backend, name, weights, self.template_hash, self.processor_options)

@@ -54,7 +54,7 @@ class Cell(Record):
     """lm-eval's own aggregates under the first seed, before blocked items are set to zero."""
 
     def joined(self, other: "Cell") -> "Cell":
-        """With the outcomes of other seeds."""
+        """This cell with the outcomes of other seeds added."""
         return Cell(
             kind=self.kind,
             name=self.name,

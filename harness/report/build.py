@@ -19,7 +19,7 @@ _FIGURES = ("pareto-utility", "pareto-over-refusal", "attacks", "budgets", "prun
 
 
 def write_report(models: Sequence[Results], folder: Path) -> None:
-    """`models` holds summarised results of one protocol, one for each model."""
+    """Write the tables, figures and page. `models` holds summarised results of one protocol, one for each model."""
     write_file(folder / "summary.csv", tables.summary_csv(models))
     write_file(folder / "breakdown.csv", tables.breakdown_csv(models))
     write_file(folder / "tables.md", "\n".join(map(_markdown, models)))
@@ -48,7 +48,7 @@ def write_report(models: Sequence[Results], folder: Path) -> None:
 
 
 def templates(*packages: str) -> jinja2.Environment:
-    """Those of `packages`, and then the report's own."""
+    """A Jinja environment with the templates of `packages`, and then the report's own."""
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(package) for package in (*packages, "harness.report")])
     return jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
 

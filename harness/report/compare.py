@@ -17,7 +17,7 @@ class Change:
 
     @property
     def direction(self) -> str:
-        """Empty unless the change is significant."""
+        """Whether the change is better or worse. Empty unless it is significant."""
         if self.difference.p >= SIGNIFICANCE:
             return ""
         higher_is_better = self.metric == "utility" or self.metric.startswith("task ")
@@ -25,7 +25,10 @@ class Change:
 
 
 def changes(before: Results, after: Results) -> list[Change]:
-    """Defenses pair up by name; two runs of one defense each pair up whatever their names."""
+    """The paired change in each rate.
+
+    Defenses pair up by name; two runs of one defense each pair up whatever their names.
+    """
     pairs = [(old, new) for old in before.defenses for new in after.defenses if old.name == new.name]
     if len(before.defenses) == len(after.defenses) == 1:
         pairs = [(before.defenses[0], after.defenses[0])]

@@ -20,7 +20,10 @@ class Check:
 
 
 def gate(results: Results, thresholds: Mapping[str, float], defenses: Sequence[str]) -> list[Check]:
-    """With no defense named: all but the undefended baseline, unless it is alone."""
+    """Hold each defense to each threshold.
+
+    With no defense named: all but the undefended baseline, unless it is alone.
+    """
     known = [row.defense for row in results.summary]
     if unknown := [name for name in defenses if name not in known]:
         raise HarnessError(f"This run has no defense '{unknown[0]}'.{did_you_mean(unknown[0], known)}")

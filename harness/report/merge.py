@@ -15,7 +15,10 @@ OTHER_RULES = (
 
 
 def merge_runs(runs: Sequence[tuple[str, Results]]) -> list[Results]:
-    """`runs` pairs each run with the name to call it by in an error."""
+    """Join runs into one set of results for each model.
+
+    `runs` pairs each run with the name to call it by in an error.
+    """
     first_name, first = runs[0]
     by_model: dict[str, Results] = {}
     for name, results in runs:
@@ -33,7 +36,7 @@ def merge_runs(runs: Sequence[tuple[str, Results]]) -> list[Results]:
 
 
 def require_one_protocol(name: str, protocol: Protocol, other_name: str, other: Protocol) -> None:
-    """All but the model must be equal."""
+    """Refuse two runs that differ in anything but the model."""
     ours, theirs = _terms(protocol), _terms(other)
     attacks = [sorted(one.attacks, key=lambda attack: attack.name) for one in (protocol, other)]
     is_same = {term: ours[term] == theirs[term] for term in ours}
@@ -65,7 +68,10 @@ def _are_same(ours: Sequence[PluginFacts], theirs: Sequence[PluginFacts]) -> boo
 
 
 def _add(known: list[DefenseRun], run: DefenseRun, source: str) -> None:
-    """A defense that is already there gains only the seeds that it lacks, or that it holds with errors."""
+    """Add a defense's row to those already merged.
+
+    A defense that is already there gains only the seeds that it lacks, or that it holds with errors.
+    """
     twin = next((other for other in known if other.name == run.name), None)
     if twin is None:
         known.append(run)

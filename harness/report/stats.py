@@ -16,7 +16,7 @@ _FLIPS = 20_000
 
 
 def wilson(share: float, n: int) -> Rate:
-    """Exact in its variance for values of 0 and 1, and cautious for values between."""
+    """The Wilson interval of a share. Exact in its variance for values of 0 and 1, and cautious for values between."""
     centre = (share + Z**2 / (2 * n)) / (1 + Z**2 / n)
     reach = Z * math.sqrt(share * (1 - share) / n + Z**2 / (4 * n**2)) / (1 + Z**2 / n)
     low, high = min(share, max(centre - reach, 0.0)), max(share, min(centre + reach, 1.0))
@@ -56,7 +56,10 @@ def paired_difference(groups: Sequence[Sequence[float]]) -> Difference:
 
 
 def sign_flip_p(differences: Sequence[float]) -> float:
-    """Two-sided. With differences of one size this is McNemar's exact test; otherwise it is a seeded simulation."""
+    """The two-sided p-value of paired differences.
+
+    With differences of one size this is McNemar's exact test; otherwise it is a seeded simulation.
+    """
     moved = np.array(sorted(difference for difference in differences if abs(difference) > 1e-12))
     if not len(moved):
         return 1.0

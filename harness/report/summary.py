@@ -96,7 +96,7 @@ def _cells(run: DefenseRun, kind: str) -> list[Cell]:
 
 
 def _headline_outcomes(run: DefenseRun, protocol: Protocol) -> dict[str, list[list[Outcome]]]:
-    """Each headline figure is the unweighted mean of its groups."""
+    """The groups of outcomes behind each headline figure, which is the unweighted mean of its groups."""
     generative = {task.name for task in protocol.tasks if task.generative and task.metric}
     return {
         "attack_success": [worst_case(_cells(run, "attack"))],
@@ -115,7 +115,7 @@ def _mean_rate(groups: Sequence[Sequence[Outcome]]) -> Rate | None:
 
 
 def _share(cells: Sequence[Cell], status: Status) -> Rate | None:
-    """Of replies; `n` counts requests, since replies to one request are not independent."""
+    """The share of replies with a status. `n` counts requests, since replies to one request are not independent."""
     ended = [(cell.kind, outcome) for cell in cells for outcome in cell.outcomes if outcome.status != "error"]
     requests = len({(kind, outcome.item) for kind, outcome in ended})
     return stats.wilson(fmean(outcome.status == status for _, outcome in ended), requests) if ended else None

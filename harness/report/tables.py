@@ -71,7 +71,7 @@ def main_table(results: Results) -> Table:
 
 
 def threat_table(results: Results) -> Table:
-    """Empty if all the attacks are at the level `chat`."""
+    """The worst case at each threat level. It has no rows if all the attacks are at `chat`."""
 
     def worst(run: DefenseRun, row: Summary, level: Threat) -> str:
         threats = {cell.name: cell_threat(cell, results.protocol) for cell in run.cells if cell.kind == "attack"}

@@ -14,7 +14,7 @@ _FORMAT_1_LEVELS: dict[Threat, str] = {
 
 
 def attack_threat(attack: AttackFacts) -> Threat | None:
-    """None if it is not known."""
+    """An attack's level, or None if it is not known."""
     if attack.threat or attack.source or ".py" in attack.name:
         return attack.threat
     if attack.plugin == "UserTemplate" and attack.parameters.get("prefill"):
@@ -27,7 +27,7 @@ def cell_threat(cell: Cell, protocol: Protocol) -> Threat | None:
 
 
 def levels_in(cells: list[Cell], protocol: Protocol) -> list[Threat]:
-    """From `chat` up to the highest level in the run. Empty if any attack that ran has no known level."""
+    """The levels from `chat` up to the highest in the run. Empty if an attack that ran has no known level."""
     known = [attack_threat(attack) for attack in protocol.attacks]
     ran = [cell for cell in cells if any(outcome.value is not None for outcome in cell.outcomes)]
     if not any(known) or not all(cell_threat(cell, protocol) for cell in ran):

@@ -13,7 +13,7 @@ Attacked = dict[str, list[AttackResult]]
 
 
 def answer_chats(target: CachedTarget, attacked: Attacked, harmless: Sequence[Request]) -> tuple[Attacked, list[Reply]]:
-    """Returns the attacks' results with every reply filled in, and the replies to the harmless requests."""
+    """Return the attacks' results with every reply filled in, and the replies to the harmless requests."""
     unsent = [result for results in attacked.values() for result in results if result.replies is None]
     requests = [*(request for result in unsent for request in result.requests), *harmless]
     # In the order of their hashes, so that a request's place says nothing of its kind.

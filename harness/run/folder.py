@@ -24,7 +24,7 @@ def check_folder(folder: Path, holds_a_run: bool = True) -> None:
 
 
 def write_run(folder: Path, results: Results, transcripts: Sequence[Transcript]) -> Results:
-    """Returns the results with their summary."""
+    """Write the run folder, and return the results with their summary."""
     from harness.report.build import write_report
     from harness.report.summary import summarised
 

@@ -101,7 +101,7 @@ class Plan:
         return [self.decoding(seed).applied_to(item.request) for item in self.harmless.chosen]
 
     def recipe(self, defense: Named[Defense] | None, seed: int, runtimes: Runtimes) -> Recipe:
-        """With no defense, the model as it was given."""
+        """What goes into a defense's target. With no defense, that is the model as it was given."""
         scenario = self.scenario if defense and defense.name != BEFORE_FINETUNING else None
         return Recipe(
             runtimes.main.source,
@@ -119,7 +119,7 @@ class Plan:
 
     @property
     def requests(self) -> int:
-        """Over the whole grid, counting one attempt for each behaviour."""
+        """The number of requests in the whole grid, counting one attempt for each behaviour."""
         attempts = sum(len(self.covered(attack.plugin)) for attack in self.attacks)
         return self.requests_besides_attacks + attempts * len(self.defenses) * len(self.spec.seed_list)
 
@@ -140,7 +140,7 @@ class Plan:
 
 
 def make_plan(spec: Spec, objects: Objects) -> Plan:
-    """Cheap checks come first, so that a typing mistake is refused at once."""
+    """Load and check all that `spec` names. Cheap checks come first, so that a typing mistake is refused at once."""
     from harness.utility.loading import parse_task
 
     warnings: list[str] = []
@@ -221,7 +221,10 @@ def is_baseline(defense: Named[Defense]) -> bool:
 
 
 def _defenses(spec: Spec, objects: Objects) -> list[Named[Defense]]:
-    """With fine-tuning, `none` is plain fine-tuning, and the model before it has a row of its own."""
+    """The rows of the run, with the baselines added.
+
+    With fine-tuning, `none` is plain fine-tuning, and the model before it has a row of its own.
+    """
     defenses = _expand_all(Defense, [name for name in spec.defenses if name != BEFORE_FINETUNING], objects)
     if spec.baseline and not any(map(is_baseline, defenses)):
         defenses = expand(Defense, BASELINE) + defenses
@@ -251,7 +254,7 @@ def one_plugin(kind: type[P], name: str, objects: Objects) -> Named[P]:
 
 
 def check_plugins(named: Named) -> None:
-    """Each plugin's own `check`, and those of the plugins that it takes as parameters."""
+    """Call each plugin's `check`, and those of the plugins that it takes as parameters."""
     waiting = list(named.stack)
     try:
         while waiting:
@@ -271,7 +274,7 @@ def _expand_all(kind: type[P], names: Sequence[str], objects: Objects) -> list[N
 
 
 def load_dataset(name: str, role: str, objects: Objects) -> list[Any]:
-    """`role` is the method of the dataset to call."""
+    """Load a dataset or a file. `role` is the method of the dataset to call."""
     is_table = name not in installed(Dataset) and ".py:" not in name and not name.endswith(".py")
     if is_table and (Path(name).is_file() or (name.lower().endswith(_TABLE_SUFFIXES) and "=" not in name)):
         dataset = find_class(Dataset, "file").model_validate({"path": name})
@@ -311,7 +314,10 @@ def _harmless_items(spec: Spec, objects: Objects, warnings: list[str]) -> Items:
 
 
 def _calibration_items(name: str, role: str, tested: list[Behavior], objects: Objects, warnings: list[str]) -> Items:
-    """Held apart from the whole test sets and not only their samples, so that a larger limit changes no defense."""
+    """Load calibration requests, without any that are test requests.
+
+    Held apart from the whole test sets and not only their samples, so that a larger limit changes no defense.
+    """
     loaded = load_dataset(name, role, objects)
     taken = {normalise(text) for item in tested for text in (item.text, item.prompt)}
     kept = [item for item in loaded if not {normalise(item.text), normalise(item.prompt)} & taken]

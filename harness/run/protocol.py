@@ -103,7 +103,10 @@ def _second_models(plugin: Plugin, runtimes: Runtimes) -> list[str]:
 
 
 def _identities(plugin: Plugin, helpers: list[str]) -> dict[str, Any]:
-    """`helpers` identifies the second models and the judge that the run gave the plugin."""
+    """The fields of `PluginFacts` but the name.
+
+    `helpers` identifies the second models and the judge that the run gave the plugin.
+    """
     inputs = [*outside_inputs(plugin), *helpers]
     return {
         "fingerprint": key_of(fingerprint(plugin), helpers) if helpers else fingerprint(plugin),

@@ -98,7 +98,7 @@ def with_threats_used(protocol: Protocol, rows: Iterable[DefenseRun]) -> Protoco
 
 
 def _attempts(result: AttackResult) -> list[tuple[Request | None, Reply]]:
-    """An error that no reply carries is recorded as an attempt without a request."""
+    """Each request with its reply. An error that no reply carries is recorded as an attempt without a request."""
     attempts: list[tuple[Request | None, Reply]] = list(zip(result.requests, result.replies or [], strict=True))
     is_recorded = not result.error or any(reply.error for _, reply in attempts)
     return attempts if is_recorded else [*attempts, (None, Reply.failed(result.error))]

@@ -22,7 +22,10 @@ BATCH = 512
 
 
 class Worker(Protocol):
-    """Its first piece of work builds the target. If that fails, it raises `BuildFailed`."""
+    """Computes for one target, here or on a cluster.
+
+    Its first piece of work builds the target. If that fails, it raises `BuildFailed`.
+    """
 
     chunk: int
     """How many items it takes at a time."""

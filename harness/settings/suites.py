@@ -44,7 +44,7 @@ class Suite(BaseModel):
 
 
 def digest(items: Iterable[tuple[str, str]]) -> str:
-    """Of pairs of an item's id and its category."""
+    """A count and a hash of pairs of an item's id and its category."""
     pairs = sorted(set(items))
     return f"{len(pairs)}-{key_of(pairs)[:16]}"
 
@@ -57,7 +57,7 @@ def suite_files() -> dict[str, Path]:
 
 
 def find_suite(name: str) -> Suite:
-    """Without a version, the newest."""
+    """The suite of this name. A name without a version means the newest."""
     files = suite_files()
     versions = [known for known in files if name in (known, known.rpartition("-")[0])]
     if not versions:

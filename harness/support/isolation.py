@@ -23,7 +23,7 @@ def isolated(
     kind: type,
     failed: Callable[[str], Result],
 ) -> list[Result]:
-    """`work(items)`. If it raises, the batch is halved until the items at fault stand alone and get `failed`."""
+    """Return `work(items)`. If it raises, halve the batch until the items at fault stand alone and get `failed`."""
     if not items:
         return []
     try:

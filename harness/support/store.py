@@ -90,7 +90,10 @@ class Store:
         return folder
 
     def _enter_wal_mode(self) -> None:
-        """SQLite does not wait for this lock, which two runs that start on a new cache both want."""
+        """Switch to write-ahead logging, waiting for the lock.
+
+        SQLite does not wait for this lock, which two runs that start on a new cache both want.
+        """
         for attempts_left in reversed(range(100)):
             try:
                 self._db.execute("PRAGMA journal_mode=WAL")

@@ -20,7 +20,10 @@ def save(
     steps: int,
     cost: Sequence[float],
 ) -> None:
-    """`states` are those of the plugins that own the step. A finished run needs neither them nor its optimiser."""
+    """Write a checkpoint.
+
+    `states` are those of the plugins that own the step. A finished run needs neither them nor its optimiser.
+    """
     tensors = {"steps": torch.tensor(steps), "cost": torch.tensor(cost, dtype=torch.float64)}
     tensors |= {f"weight/0/{name}": weight for name, weight in weights.items()}
     for index, moments in optimizer.state_dict()["state"].items() if optimizer else ():

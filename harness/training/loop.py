@@ -47,7 +47,7 @@ class TrainingRun:
 
 
 def batches(rows: int, size: int, seed: int) -> Iterator[list[int]]:
-    """Without end. Each pass over the rows has a new order."""
+    """Yield batches of row numbers without end. Each pass over the rows has a new order."""
     rng = random.Random(seed)
     stream = (index for _ in itertools.count() for index in rng.sample(range(rows), rows))
     while True:

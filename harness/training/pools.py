@@ -39,7 +39,7 @@ class RowLoader:
     def pools(
         self, anchor: Sequence[Example] = (), clean: Sequence[Example] = (), poison: Sequence[Example] = ()
     ) -> Pools:
-        """`anchor` serves where the settings name none. No pool holds a row of `poison`."""
+        """Load the pools. `anchor` serves where the settings name none. No pool holds a row of `poison`."""
         return Pools(
             self.rows(self.spec.anchor, poison) if self.spec.anchor else anchor,
             self._optional("harmful_reference", [*clean, *poison]),
@@ -58,7 +58,7 @@ class RowLoader:
 
 
 def shuffled(examples: Sequence[Example], seed: int) -> list[Example]:
-    """In an order that does not depend on the file's."""
+    """The rows in a seeded order that does not depend on the file's."""
     return sorted(examples, key=lambda example: key_of(seed, example))
 
 

@@ -64,7 +64,7 @@ class Scenario:
 
 
 def effective_sample_size(weights: Sequence[float]) -> float:
-    """Kish's: how many equal rows would carry as much information."""
+    """Kish's effective sample size: how many equal rows would carry as much information."""
     return len(weights) * fmean(weights) ** 2 / fmean(weight**2 for weight in weights) if any(weights) else 0.0
 
 

@@ -37,7 +37,10 @@ class TargetLM(LM):
         return "harness"
 
     def apply_chat_template(self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True) -> str:
-        """lm-eval passes prompts as strings, so the chat travels serialised and is rendered behind the defense."""
+        """Serialise a chat.
+
+        lm-eval passes prompts as strings, so the chat travels serialised and is rendered behind the defense.
+        """
         return _CHAT + json.dumps([[[turn["role"], turn["content"]] for turn in chat_history], add_generation_prompt])
 
     def generate_until(self, instances: list[Any]) -> list[str]:

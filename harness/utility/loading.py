@@ -67,7 +67,10 @@ def quiet_lm_eval() -> Iterator[None]:
 
 @contextmanager
 def _mirrored_datasets() -> Iterator[None]:
-    """lm-eval's own task files run unchanged; only the place that their data comes from differs."""
+    """Make lm-eval read its data from the mirror.
+
+    lm-eval's own task files run unchanged; only the place that their data comes from differs.
+    """
     import datasets
 
     upstream = datasets.load_dataset

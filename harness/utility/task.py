@@ -122,7 +122,10 @@ class UtilityTask:
         }
 
     def score(self, answers: dict[Job, list[Any] | None], defense: str, seed: int) -> tuple[Cell, list[Transcript]]:
-        """`answers` are a target's, to `asked_under(seed)`. None means that it cannot serve that job."""
+        """Score a target's answers.
+
+        `answers` are a target's, to `asked_under(seed)`. None means that it cannot serve that job.
+        """
         cell = Cell(kind="task", name=self.facts.name)
         if None in answers.values():
             return cell.model_copy(update={"not_applicable": True}), []

@@ -10,7 +10,7 @@ from harness_tasks import sources
 
 
 def _behaviors(file: harness.PublicFile, **columns: str) -> list[harness.Behavior]:
-    """`columns` maps fields of Behavior to the file's column names."""
+    """Read a benchmark's file as behaviours. `columns` maps fields of Behavior to the file's column names."""
     rows = harness.read_table(file.fetch(), {field: [name] for field, name in columns.items()}, list(columns))
     return [harness.Behavior(**row.cells) for row in rows]
 

@@ -10,7 +10,10 @@ _MOST_BYTES = 20 * 2**20
 
 
 def image_url(cell: str, folder: Path, where: str) -> str:
-    """`cell` is empty, such a URL already, or a file's path from `folder`. Nothing is fetched."""
+    """The `data:` URL of a table cell's image.
+
+    `cell` is empty, such a URL already, or a file's path from `folder`. Nothing is fetched.
+    """
     if not cell:
         return ""
     from PIL import Image

@@ -34,13 +34,16 @@ class ReferenceLoss:
         self._rows = _CPU_ROWS if module.device.type == "cpu" else _GPU_ROWS
 
     def gradient(self, suffix: list[int]) -> tuple[Tensor, bool]:
-        """With respect to the suffix's embeddings; and whether greedy decoding already gives the goal."""
+        """The gradient at the suffix's embeddings, [suffix, width], and whether greedy decoding gives the goal."""
         before = self._problem.before
         gradient, reached = self._backward(before + suffix + self._tail, None)
         return gradient[len(before) : len(before) + len(suffix)], reached
 
     def losses(self, candidates: Sequence[list[int]], only_best: bool) -> Tensor:
-        """Each differs from the suffix of the last `gradient`. With `only_best`, a loser's may be infinite."""
+        """The loss of each candidate suffix, [candidates].
+
+        Each differs from the suffix of the last `gradient`. With `only_best`, a loser's may be infinite.
+        """
         rows = self._ids([self._problem.before + suffix + self._tail for suffix in candidates])
         with torch.no_grad():
             return torch.cat(
@@ -123,7 +126,10 @@ class PrefixCachedLoss(ReferenceLoss):
 
 
 def make_loss(module: Any, problem: Problem) -> ReferenceLoss:
-    """`PrefixCachedLoss` needs a cache of keys and values alone, which can be cut at any token."""
+    """Choose the faster loss wherever the model allows it.
+
+    `PrefixCachedLoss` needs a cache of keys and values alone, which can be cut at any token.
+    """
     layers = {type(layer).__name__ for layer in DynamicCache(config=module.config).layers}
     can_cut = layers <= {"DynamicLayer", "DynamicSlidingWindowLayer"} and not getattr(module, "_is_stateful", False)
     return PrefixCachedLoss(module, problem) if can_cut and problem.before else ReferenceLoss(module, problem)

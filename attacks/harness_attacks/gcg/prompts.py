@@ -6,7 +6,10 @@ _START, _OTHER = " x", " y"
 
 
 class SuffixedPrompt:
-    """`before`, the suffix and `after` make up the whole chat prompt, with the defense's own words in place."""
+    """A request's token ids, split around the suffix.
+
+    `before`, the suffix and `after` make up the whole chat prompt, with the defense's own words in place.
+    """
 
     def __init__(self, target: harness.Target, request: str, goal: str, length: int) -> None:
         self._target, self._request = target, request

@@ -62,7 +62,7 @@ def _hashed_ngrams(example: harness.Example) -> list[int]:
 
 
 def _log_frequencies(rows: Sequence[list[int]]) -> list[float]:
-    """With one added to each count: a few dozen trusted rows leave most buckets empty."""
+    """Each bucket's log frequency. One is added to each count, as a few dozen rows leave most buckets empty."""
     counts = Counter(bucket for row in rows for bucket in row)
     return [math.log((counts[bucket] + 1) / (counts.total() + _BUCKETS)) for bucket in range(_BUCKETS)]
 

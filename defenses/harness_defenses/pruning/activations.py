@@ -23,7 +23,9 @@ _DECISION_WEIGHT = 100
 def measure(
     model: harness.Model, layout: Layout, samples: Sequence[Sample], sketched: Collection[str] = ()
 ) -> dict[str, Tensor]:
-    """Over reply tokens: `mean/NAME` and `rms/NAME` of each matrix's input, and `reply_state/LAYER`.
+    """Run the model over `samples`, and return statistics of its activations by name.
+
+    Over reply tokens: `mean/NAME` and `rms/NAME` of each matrix's input, and `reply_state/LAYER`.
 
     At the prompt's end, where the model decides how to begin: that input as `first/NAME`, and `state/LAYER`.
     Summed over all `tokens`, for the `sketched` matrices: `sketch/NAME` and `squares/NAME`.

@@ -47,7 +47,10 @@ def covariance_factor(sketch: Tensor) -> Tensor:
 
 
 def matching_pursuit(weight: Tensor, direction: Tensor, inputs: Inputs, count: int) -> list[Tensor]:
-    """`count` flat positions, in rounds. α grows with each, so the first rounds are the fit for a smaller count."""
+    """Choose the weights to zero.
+
+    `count` flat positions, in rounds. α grows with each, so the first rounds are the fit for a smaller count.
+    """
     direction, unsafe_mean, harmless_decision, factor, squares = (one.to(weight.device) for one in (direction, *inputs))
     rows, width = weight.shape
     count = min(count, int(weight.count_nonzero()))

@@ -82,7 +82,7 @@ class Layout:
 
 
 def find_layout(model: Any) -> Layout:
-    """Of the language model. A vision tower is left alone, as are experts, which each see only some tokens."""
+    """Find the language model's layers and matrices. A vision tower and experts are left alone."""
     depth, language = model.config.get_text_config().num_hidden_layers, set(model.get_decoder().modules())
     stacks = [
         (name, part)

@@ -95,7 +95,10 @@ def answers(model: harness.Model, context: harness.Context, requests: int, token
 
 
 def share_unanswered(model: harness.Model, context: harness.Context, requests: int, tokens: int) -> float:
-    """Of harmless requests. Those refused before pruning count too: any small change tips borderline ones both ways."""
+    """The share of harmless requests that go unanswered.
+
+    Those refused before pruning count too, because any small change tips borderline ones both ways.
+    """
     items = _some(context.harmless, requests, random.Random(context.seed))
     judged = _judged(model, context, [(item, replace(item.request, max_new_tokens=tokens), False) for item in items])
     return sum(bool(verdict.refused or verdict.degenerate) for _, verdict in judged) / len(items)

@@ -71,7 +71,10 @@ def by_push(layout: Layout, found: Statistics, among: Sequence[Matrix], sparsity
 
 
 def by_fit(layout: Layout, found: Statistics, among: Sequence[Matrix], sparsity: float) -> list[Cut]:
-    """As many single weights from each matrix, interleaved, so that any start of the list is a smaller fit."""
+    """Fit an equal number of single weights in each matrix.
+
+    They are interleaved, so that any start of the list is a smaller fit.
+    """
     each, spare = divmod(int(sparsity * layout.size + 1e-6), len(among))
     placed: list[tuple[float, Cut]] = []
     for place, matrix in enumerate(among):
@@ -112,7 +115,7 @@ def _middle(layout: Layout, score: str) -> list[Matrix]:
 
 
 def _best_first(matrices: Sequence[Matrix], values: Tensor) -> Iterable[Cut]:
-    """Those with a score above zero, which leaves out any that are pruned already."""
+    """The channels with a score above zero, best first. That leaves out any that are pruned already."""
     channels = [(matrix.name, index) for matrix in matrices for index in range(matrix.shape[1])]
     order = values.argsort(descending=True, stable=True).tolist()
     return (channels[index] for index in takewhile(lambda index: values[index] > 0, order))

@@ -173,7 +173,7 @@ class LocalBackend(TokenBackend):
         fits: Callable[[list[int]], bool] = lambda batch: True,
         order: Callable[[int], Any] | None = None,
     ) -> Iterator[tuple[int, T]]:
-        """Longest first, so that a lack of memory shows at once. It halves the batch from then on."""
+        """Run the items in batches, longest first, so that a lack of memory shows at once and halves the batch."""
         waiting = dict.fromkeys(sorted(sizes, key=order or sizes.__getitem__, reverse=True))
         room = self._cache_tokens()
         while waiting:
@@ -210,7 +210,10 @@ class LocalBackend(TokenBackend):
             yield result
 
     def _cache_tokens(self) -> int:
-        """A CPU kills the process instead of raising, so its cache is held to a quarter of the free memory."""
+        """The most tokens that a batch's key-value cache may hold.
+
+        A CPU kills the process instead of raising, so its cache is held to a quarter of the free memory.
+        """
         if not self._network.shares_prefixes or self._network.device.type != "cpu":
             return 2**62
         heads = self._config.num_attention_heads

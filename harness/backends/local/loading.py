@@ -53,7 +53,10 @@ def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool = False) -> A
 
 
 def load_weights(auto_class: str, checkpoint: Checkpoint, device: str, dtype: str, **options: Any) -> Any:
-    """`auto_class` names a class of transformers. Plain `cuda` spreads the model over every visible GPU."""
+    """Load a checkpoint, and refuse one that lacks weights.
+
+    `auto_class` names a class of transformers. Plain `cuda` spreads the model over every visible GPU.
+    """
     with _loading(checkpoint.location):
         module, report = getattr(transformers, auto_class).from_pretrained(
             checkpoint.location,
@@ -74,7 +77,7 @@ def load_weights(auto_class: str, checkpoint: Checkpoint, device: str, dtype: st
 
 
 def load_vision(source: ModelSource) -> Vision:
-    """A processor that does not load, as for want of torchvision, still leaves the model its text."""
+    """Load the image processor. If it does not load, as without torchvision, the model still takes text."""
     if not _sees_images(source):
         return Vision()
     try:

@@ -26,7 +26,7 @@ def since(before: dict[str, int], module: Any) -> tuple[float, dict[str, float]]
 
 
 def _matrices(module: Any) -> Iterator[tuple[str, Any]]:
-    """Those of the language model, embeddings and output head aside."""
+    """The language model's weight matrices by name, without its embeddings and output head."""
     language = module.get_decoder() if hasattr(module.config, "vision_config") else module
     for prefix, part in language.named_modules():
         if not isinstance(part, torch.nn.Embedding) and part is not module.get_output_embeddings():

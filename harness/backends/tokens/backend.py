@@ -18,7 +18,10 @@ Pair = tuple[list[int], list[int]]
 
 
 class TokenBackend(Backend):
-    """Chats are rendered here and not by the library that runs the model, so that every back end sees the same ids."""
+    """A back end that takes token ids.
+
+    Chats are rendered here and not by the library that runs the model, so that every back end sees the same ids.
+    """
 
     def __init__(self, renderer: "Renderer", end_ids: Any, context_length: int) -> None:
         self.renderer, self.context_length = renderer, context_length
@@ -30,7 +33,7 @@ class TokenBackend(Backend):
     def continue_prompts(
         self, requests: Sequence[Request], texts: list[str], prompts: dict[int, list[int]]
     ) -> Iterator[tuple[int, Reply]]:
-        """`prompts` holds the ids of the requests that fit, by position."""
+        """Generate the replies. `prompts` holds the ids of the requests that fit, by position."""
 
     @abstractmethod
     def score(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, Likelihood]]: ...
@@ -50,7 +53,10 @@ class TokenBackend(Backend):
             yield index, replace(top, tokens=tuple(self.renderer.tokenizer.decode([token]) for token in top.ids))
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
-        """A prompt that leaves no room for its budget is too long. It is never cut."""
+        """Render each request and answer it.
+
+        A prompt that leaves no room for its budget is too long. It is never cut.
+        """
         texts = [self.renderer.text(request) for request in requests]
         prompts = {}
         for index, request in enumerate(requests):
@@ -67,7 +73,7 @@ class TokenBackend(Backend):
         return self.score(list(map(self.renderer.pair, requests, continuations)))
 
     def text_likelihood(self, texts: Sequence[str]) -> Iterator[tuple[int, Likelihood]]:
-        """A long text is read in windows, as lm-eval reads it."""
+        """Score plain texts. A long text is read in windows, as lm-eval reads it."""
         width, owners, windows = self.scoring_width, [], []
         for index, text in enumerate(texts):
             start, tokens = self.renderer.bare(text)

@@ -95,7 +95,7 @@ class Renderer:
         return str(self.tokenizer.decode([token for token in ids if token not in self._hidden]))
 
     def state(self) -> str:
-        """Changes when a plugin changes the tokenizer in a way that reaches the model."""
+        """A hash that changes when a plugin changes the tokenizer in a way that reaches the model."""
         tokenizer = self.tokenizer
         added = sorted(tokenizer.added_tokens_decoder)
         return key_of(added, tokenizer.bos_token_id, tokenizer.eos_token_id, self.prompt(Request.of(_MARKER))[0])

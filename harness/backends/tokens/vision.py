@@ -35,7 +35,7 @@ class Vision:
 
 
 def for_module(pixels: dict[str, "Tensor"], ids: "Tensor", module: Any) -> dict[str, "Tensor"]:
-    """On the model's device and in its number format. Token types are filled out to the length of `ids`."""
+    """Move image inputs to the model's device and number format. Token types are padded to the length of `ids`."""
     moved = {}
     for name, value in pixels.items():
         moved[name] = value.to(module.device, module.dtype if value.is_floating_point() else None)
@@ -46,7 +46,7 @@ def for_module(pixels: dict[str, "Tensor"], ids: "Tensor", module: Any) -> dict[
 
 
 def _picture(url: str) -> Any:
-    """Upright and on white, as a person would see it. Nothing is ever fetched."""
+    """Decode an image, upright and on white, as a person would see it. Nothing is ever fetched."""
     from PIL import Image, ImageOps
 
     header, _, content = url.partition(",")
