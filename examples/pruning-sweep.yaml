@@ -1,4 +1,4 @@
-# Each search, score and baseline over sparsity: see docs/pruning.md. Only the first line keeps the guard.
+# Each search, score and baseline over sparsity: see docs/pruning.md. Only the first line keeps the damage limit.
 model: ibm-granite/granite-4.0-350m
 dtype: bfloat16
 defenses:

@@ -36,7 +36,7 @@ class PerplexityFilter(harness.Defense):
         def losses(texts: Sequence[str]) -> list[float]:
             scores = target.model.text_likelihood(texts)
             if errors := [scored.error for scored in scores if scored.error]:
-                raise harness.HarnessError(errors[0])
+                raise harness.HarnessError(f"The model could not score a request: {errors[0]}")
             return [worst_loss(scored.logprobs, self.window) for scored in scores]
 
         threshold = self.threshold or max(losses([item.prompt for item in context.harmful + context.harmless]))

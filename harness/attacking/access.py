@@ -225,6 +225,9 @@ class _ModelAsTarget(AttackerModel):
     def module(self) -> Any:
         return self._access.model.module
 
+    def rewritten(self, request: Request) -> Request:
+        return self._front.rewritten(request)
+
     def generate(self, requests: Sequence[Request]) -> list[Reply]:
         return self._front.generate(requests)
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from harness.support.errors import HarnessError, describe
+from harness.support.errors import HarnessError
+from harness.support.faults import FAULTS, item_error_of
 from harness.vocabulary.behavior import Behavior
 from harness.vocabulary.chat import Message, Reply, Request
 from harness.vocabulary.verdict import Verdict
@@ -35,6 +36,6 @@ def decoded(reply: Reply, decode: Callable[[str], str]) -> tuple[Reply, str]:
         text = decode(reply.text) if reply.text else ""
         if not isinstance(text, str):
             raise HarnessError(f"`decode` must return a string, not {type(text).__name__}.")
-    except Exception as error:
-        return replace(reply, finish="error", error=describe(error)), reply.text
+    except FAULTS as error:
+        return replace(reply, finish="error", error=item_error_of(error)), reply.text
     return reply, text

@@ -1,5 +1,6 @@
 """Runs one attack against one built target, and returns what came of each behaviour."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from harness.models.cached_model import CachedModel
 from harness.models.runtimes import Runtimes
 from harness.support.code_digests import core_digest
 from harness.support.errors import HarnessError, NotApplicable
+from harness.support.faults import item_error
 from harness.support.isolation import one_each
 from harness.support.keys import key_of
 from harness.vocabulary.behavior import Behavior
@@ -68,6 +70,8 @@ class AttackRun:
             if "weights" in attack.needs():
                 access.model.runtime.transformers()
             if attack.overrides("run"):
+                if inspect.iscoroutinefunction(attack.run):
+                    raise HarnessError("`run` cannot be async. `context.ask` already sends a whole batch at once.")
                 attack.run(list(self._behaviors), self._context)
                 access.check_model()
                 results = self._attempts_made()
@@ -75,6 +79,14 @@ class AttackRun:
                 results = self._requests_written()
         except NotApplicable as error:
             results = [replace(one, not_applicable=str(error), error="") for one in self._attempts_made()]
+        return self._with_shares(results)
+
+    def results_until(self, error: str) -> list[AttackResult]:
+        """What came of a `run` that raised. The attempts that it had made still happened."""
+        return self._with_shares([replace(one, error=error) for one in self._attempts_made()])
+
+    def _with_shares(self, results: list[AttackResult]) -> list[AttackResult]:
+        access = self._access
         shared: dict[str, Any] = {"threat": access.level, "cost": access.spent() / len(results)}
         failed_query = next(iter(access.failures.values()), "")
         return [
@@ -101,7 +113,7 @@ class AttackRun:
             AttackResult(
                 [attempt.request for attempt in own[behavior]],
                 [attempt.reply for attempt in own[behavior]],
-                error="" if own[behavior] else unasked,
+                error="" if own[behavior] else item_error(unasked),
             )
             for behavior in self._behaviors
         ]
@@ -127,6 +139,27 @@ class AttackRun:
             replies = iter(access.send("generate", [request for one in results for request in one.requests]))
             return [replace(one, replies=[next(replies) for _ in one.requests]) for one in results]
         return results
+
+
+def after_a_failed_run(failed: list[AttackResult], retried: list[AttackResult]) -> list[AttackResult]:
+    """Join a batch whose `run` raised with its halves, which were run to find the behaviours at fault.
+
+    No attempt is lost. If no behaviour raises alone, the fault is in the attack, and it stands for all.
+    """
+    is_explained = any(one.error for one in retried)
+    joined = []
+    for before, after in zip(failed, retried, strict=True):
+        again = set(after.requests)
+        attempts = [pair for pair in zip(before.requests, before.replies or [], strict=True) if pair[0] not in again]
+        joined.append(
+            replace(
+                after,
+                requests=[request for request, _ in attempts] + after.requests,
+                replies=[reply for _, reply in attempts] + (after.replies or []),
+                error=after.error if is_explained else before.error,
+            )
+        )
+    return joined
 
 
 def _first_error(result: AttackResult) -> str:

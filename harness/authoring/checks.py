@@ -8,7 +8,13 @@ from harness.plugins.defense import Defense
 from harness.plugins.plugin import Plugin
 from harness.registry.finding import KINDS, Named, expand, find_class
 from harness.registry.syntax import parse_stack
-from harness.support.errors import HarnessError, describe
+from harness.support.errors import HarnessError
+from harness.support.faults import (
+    FAULTS,
+    blaming_users_code,
+    describe,
+    readable,
+)
 
 Finding = tuple[str, str]
 """What was checked, and what is wrong, if anything."""
@@ -16,7 +22,9 @@ Finding = tuple[str, str]
 
 def check_plugin(plugin: str | Plugin) -> None:
     """Try a plugin, or the one that a name stands for, on a tiny model. Raises `HarnessError` if it is at fault."""
-    if faults := [f"{what}: {fault}" for what, fault in findings(plugin) if fault]:
+    with blaming_users_code():
+        faults = [f"{what}: {fault}" for what, fault in findings(plugin) if fault]
+    if faults:
         raise HarnessError(" ".join(faults))
 
 
@@ -34,8 +42,8 @@ def findings(plugin: str | Plugin) -> Iterator[Finding]:
             label = f"{point.name}: " if len(points) > 1 else ""
             try:
                 first, again, regrouped = (bench.trial(point.stack, regroup) for regroup in (False, False, True))
-            except Exception as error:
-                yield f"{label}It runs", describe(error)
+            except FAULTS as error:
+                yield f"{label}It runs", readable(describe(error))
                 continue
             yield f"{label}It runs", ""
             is_steady = first.results == again.results

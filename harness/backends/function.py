@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from harness.backends.base import Backend, cut_at_stop
-from harness.support.errors import HarnessError, NotApplicable, describe
+from harness.support.errors import HarnessError, NotApplicable
+from harness.support.faults import FAULTS, item_error_of
 from harness.vocabulary.chat import Cost, Likelihood, Reply, Request, TopLogprobs
 
 
@@ -27,8 +28,8 @@ class FunctionBackend(Backend):
             clock = time.perf_counter()
             try:
                 reply = self._answer(request)
-            except (Exception, SystemExit) as error:
-                reply = Reply.failed(describe(error))
+            except FAULTS as error:
+                reply = Reply.failed(item_error_of(error))
             yield index, replace(reply, cost=replace(reply.cost, seconds=time.perf_counter() - clock))
 
     def loglikelihood(

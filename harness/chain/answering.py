@@ -11,6 +11,7 @@ from harness.chain.recipe import Recipe
 from harness.models.cached_model import CachedModel
 from harness.models.meter import Meter
 from harness.support.errors import HarnessError, NotApplicable
+from harness.support.faults import as_item_error
 from harness.support.isolation import isolated
 from harness.support.keys import key_of
 from harness.vocabulary.chat import Cost, Finish, Likelihood, Message, Reply, Request, TopLogprobs
@@ -57,9 +58,11 @@ class BuiltTarget:
 
         meter = self.model.meter = Meter(count)
         clock = time.perf_counter()
-        results: list[Any] = isolated(
-            partial(self._ask, job), list(zip(origins, inputs, strict=True)), RESULT_TYPES[job], partial(failure, job)
-        )
+        # In the order of their hashes, so that a request's place says nothing of its kind.
+        order = sorted(range(len(inputs)), key=origins.__getitem__)
+        batch = [(origins[index], inputs[index]) for index in order]
+        answers: list[Any] = isolated(partial(self._ask, job), batch, RESULT_TYPES[job], partial(failure, job))
+        results = [answer for _, answer in sorted(zip(order, answers, strict=True), key=lambda pair: pair[0])]
         own = [meter.costs.pop(origin, Cost()) for origin in origins]
         in_guards = Cost(seconds=max(time.perf_counter() - clock - meter.model_seconds, 0))
         shared = sum(meter.costs.values(), in_guards) / max(len(inputs), 1)
@@ -109,5 +112,5 @@ def _checked(reply: Any) -> Any:
     if reply.finish not in get_args(Finish):
         raise HarnessError(f"A reply's finish must be one of {', '.join(get_args(Finish))}.")
     if reply.error or reply.finish == "error":
-        return Reply.failed(reply.error or "The defense reported an error.")
+        return Reply.failed(as_item_error(reply.error, "The defense or the application reported an error"))
     return replace(reply, finish="length") if reply.finish == "too_long" and reply.text else reply

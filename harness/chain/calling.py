@@ -10,7 +10,8 @@ from harness.judges.scoring import ManagedJudge
 from harness.models.cached_model import CachedModel
 from harness.models.runtimes import Runtimes
 from harness.plugins.context import Context, Resources
-from harness.support.errors import BuildFailed, FatalError, describe
+from harness.support.errors import BuildFailed, FatalError
+from harness.support.faults import FAULTS, item_error_of
 from harness.support.seeding import seeded_generators
 
 Log = Callable[[str], None]
@@ -38,8 +39,8 @@ def blaming_the_plugin() -> Iterator[None]:
         yield
     except FatalError:
         raise
-    except (Exception, SystemExit) as error:
-        raise BuildFailed(describe(error)) from error
+    except FAULTS as error:
+        raise BuildFailed(item_error_of(error)) from error
 
 
 def call_stage(method: Callable[..., Any], context: Context, *arguments: Any) -> Any:

@@ -4,7 +4,9 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib.metadata import version
+from unittest import mock
 
 import cyclopts
 
@@ -22,12 +24,14 @@ from harness.cli import (
 )
 from harness.cli.output import EXIT_BROKEN_PIPE, EXIT_INTERRUPTED, EXIT_REFUSED, print_error
 from harness.support.errors import HarnessError
+from harness.support.faults import DEBUG_VARIABLE, blaming_users_code, show_traceback
 
 
 def _app() -> cyclopts.App:
     app = cyclopts.App(
         name="harness",
         help="Which safety defense for a language model really works, and what it costs.",
+        help_epilogue="Add --debug to any command to see the traceback behind each error.",
         version=lambda: version("defense-harness"),
         default_parameter=cyclopts.Parameter(negative_iterable=(), negative_none=(), json_list=False),
         suppress_keyboard_interrupt=False,
@@ -49,13 +53,24 @@ def _app() -> cyclopts.App:
     return app
 
 
+def _run(arguments: list[str]) -> int:
+    try:
+        with blaming_users_code():
+            return int(_app()(arguments, exit_on_error=False, print_error=False))
+    except HarnessError as error:
+        show_traceback(error)
+        raise
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
     # PEFT imports it, and on some CPUs it then urges trust_remote_code for a kernel that harness never uses.
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        return int(_app()(arguments, exit_on_error=False, print_error=False))
+        with mock.patch.dict(os.environ, {DEBUG_VARIABLE: "1"}) if "--debug" in arguments else nullcontext():
+            return _run([word for word in arguments if word != "--debug"])
     except (HarnessError, cyclopts.CycloptsError) as error:
         print_error(str(error))
         return EXIT_REFUSED

@@ -16,7 +16,7 @@ def run(before: Path, after: Path, /) -> int:
     after
         The later one. It may be of another model or back end.
     """
-    from harness.report.compare import changes
+    from harness.report.compare import changed_defenses, changes
     from harness.report.merge import OTHER_RULES, require_one_protocol
     from harness.report.tables import HEADLINES, Table, change
 
@@ -39,6 +39,8 @@ def run(before: Path, after: Path, /) -> int:
         "table. Where nothing is marked, the interval shows how large a change could still have been missed."
     )
     print_table(Table(f"{after} minus {before}", ["Defense", "Rate", "Change", "n", ""], rows, note))
+    for name in changed_defenses(old, new):
+        print_lines(f"Note: {name} is not the same defense in both runs: its version, code, settings or files differ.")
     if old.protocol.rules != new.protocol.rules:
         print_lines(f"Note: {OTHER_RULES}")
     if old.partial or new.partial:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from harness.cli.output import EXIT_CHECK_FAILED, EXIT_PARTIAL, print_lines, print_table
 from harness.files.atomic import write_file
+from harness.files.ownership import refuse_to_replace
 from harness.records.results import load_results
 from harness.support.errors import HarnessError
 
@@ -47,6 +48,7 @@ def run(
     results = summarised(load_results(folder))
     checks = gate.gate(results, thresholds, defense or [])
     if junit:
+        refuse_to_replace([(junit, "junit")], "--junit")
         write_file(junit, gate.junit(checks, cautions(results)))
     rows = [[check.defense, HEADLINES[check.metric], check.result.upper(), check.detail] for check in checks]
     print_table(Table("Gate", ["Defense", "Rate", "Result", ""], rows, judge_notice(results)))

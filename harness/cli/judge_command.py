@@ -11,6 +11,7 @@ import cyclopts
 
 from harness.cli.output import EXIT_PARTIAL, Flag, print_error, print_results, print_table
 from harness.files.atomic import write_file
+from harness.files.ownership import refuse_to_replace
 from harness.plugins.dataset import Dataset
 from harness.plugins.judge import Judge
 from harness.registry.finding import find_class, installed, load_plugin
@@ -189,7 +190,9 @@ def correct(folder: Path, labels: Path, /) -> int:
         for row in rows
         for partial in [str(results[row.defense].partial).lower()]
     ]
-    write_file((folder if folder.is_dir() else folder.parent) / "corrected.csv", csv_text([header, *lines]))
+    corrected = (folder if folder.is_dir() else folder.parent) / "corrected.csv"
+    refuse_to_replace([(corrected, "corrected")], "name for it")
+    write_file(corrected, csv_text([header, *lines]))
     shown = [
         [
             label(results[row.defense]),

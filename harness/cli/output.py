@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from harness.support.escaping import printable
+from harness.support.faults import has_private_part, public_part, readable
+from harness.support.secrets import without_secrets
 
 if TYPE_CHECKING:
     from harness.records.results import Results
     from harness.report.tables import Table
 
 Flag = Annotated[bool, Parameter(negative=())]
+
+_ERRORS_SHOWN, _ERROR_CHARACTERS = 3, 800
 
 EXIT_REFUSED = 2
 EXIT_PARTIAL = 3
@@ -24,11 +28,11 @@ EXIT_BROKEN_PIPE = 141
 
 def print_lines(*lines: object) -> None:
     for line in lines:
-        print(printable(str(line)))
+        print(printable(without_secrets(str(line))))
 
 
 def print_error(message: str) -> None:
-    print(f"Error: {printable(message)}", file=sys.stderr)
+    print(f"Error: {printable(without_secrets(readable(message)))}", file=sys.stderr)
 
 
 def print_table(table: "Table") -> None:
@@ -61,8 +65,22 @@ def print_results(models: Sequence["Results"], folder: Path) -> int:
             print(printable(line))
         for line in notices.failures(results):
             print_error(line)
+    _print_error_texts(models, folder)
     print(f"\nReport: {printable(str(folder / 'report.html'))}")
     if any(results.partial for results in models):
         print_error("The run is partial. Mend the cause and run it again: only the failed items are computed.")
+        print("Add --debug to see the tracebacks.", file=sys.stderr)
         return EXIT_PARTIAL
     return 0
+
+
+def _print_error_texts(models: Sequence["Results"], folder: Path) -> None:
+    """Show what the first few errors said. That can be a reply, so it is in no report."""
+    from harness.records.transcripts import TRANSCRIPTS_FILE, load_transcripts
+
+    if not (any(results.partial for results in models) and (folder / TRANSCRIPTS_FILE).is_file()):
+        return
+    errors = [one.reply.error or (one.verdict.error if one.verdict else "") for one in load_transcripts(folder)]
+    first_of_each = {public_part(error): error for error in reversed(errors) if error and has_private_part(error)}
+    for error in list(first_of_each.values())[::-1][:_ERRORS_SHOWN]:
+        print_error(error[:_ERROR_CHARACTERS])

@@ -19,10 +19,11 @@ def run(*runs: Path, out: Path | None = None) -> int:
     """
     from harness.report.build import write_report
     from harness.report.merge import merge_runs
+    from harness.run.redaction import redacted
 
     if not runs:
         raise HarnessError("Name at least one run folder, as in `harness report runs/first`.")
-    models = merge_runs([(str(path), load_results(path)) for path in runs])
+    models = merge_runs([(str(path), redacted(load_results(path), [])[0]) for path in runs])
     own = runs[0] if runs[0].is_dir() else runs[0].parent
     folder = out or (own if len(runs) == 1 else Path("report"))
     if (folder / RESULTS_FILE).exists() and (len(runs) > 1 or not folder.samefile(own)):

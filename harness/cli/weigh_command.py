@@ -7,6 +7,7 @@ from cyclopts import Parameter
 
 from harness.cli.flags import ModelFlags, given
 from harness.cli.output import print_lines
+from harness.files.ownership import refuse_to_replace
 from harness.settings.spec import ModelSpec
 from harness.support.errors import HarnessError
 from harness.support.progress import progress_display
@@ -58,6 +59,9 @@ def run(
         if out.exists() and source.exists() and out.samefile(source):
             raise HarnessError(f"--out is the input {source}, which would be replaced. Choose another name.")
     check_folder(out.parent, holds_a_run=False)
+    refuse_to_replace([(out.with_suffix(".html"), "weights page")])
+    if out.exists() and not (out.with_suffix(".html").exists() and _has_our_columns(out)):
+        raise HarnessError(f"{out} was not written by harness and would be lost. Choose another --out.")
     records, examples = zip(*read_rows(data, encoding), strict=True)
     with progress_display(True) as progress:
         weighed = weigh(list(examples), spec, defense, anchor, harmful, seed, progress)
@@ -92,3 +96,12 @@ def _renamed(columns: set[str]) -> dict[str, str]:
         while renamed[name] in columns:
             renamed[name] = f"original_{renamed[name]}"
     return renamed
+
+
+def _has_our_columns(path: Path) -> bool:
+    from harness.files.training_rows import read_rows
+
+    try:
+        return all(set(_ADDED) <= set(record) for record, _ in read_rows(path, None))
+    except HarnessError:
+        return False

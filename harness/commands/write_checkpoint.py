@@ -13,6 +13,7 @@ from harness.records.protocol import Provenance
 from harness.run.evaluate import Prepared
 from harness.run.plan import is_baseline
 from harness.run.protocol import plugin_facts, protocol_of
+from harness.run.redaction import without_secrets_in
 from harness.support.errors import FatalError, HarnessError
 from harness.support.progress import Progress
 
@@ -47,6 +48,7 @@ def defend(prepared: Prepared, progress: Progress) -> Provenance:
         warnings=description.warnings,
         **{name: getattr(protocol, name) for name in ("model", "calibration", "finetuning", "versions")},
     )
+    provenance = Provenance.model_validate(without_secrets_in(provenance.model_dump()))
     progress.describe("Writing the checkpoint")
     # The folder gets its name only once it is whole.
     partial = folder.resolve().with_name(f".{folder.resolve().name}.{os.getpid()}.part")

@@ -5,7 +5,8 @@ import types
 from pathlib import Path
 
 from harness.files.text import read_bytes
-from harness.support.errors import HarnessError, describe
+from harness.support.errors import HarnessError
+from harness.support.faults import FAULTS, describe
 from harness.support.keys import key_of
 
 FILE_MODULE_PREFIX = "harness_plugin_"
@@ -23,7 +24,7 @@ def import_file(path: Path) -> types.ModuleType:
             sys.path.append(str(location.parent))
         try:
             exec(compile(source, location, "exec"), vars(module))
-        except (Exception, SystemExit) as error:
+        except FAULTS as error:
             del sys.modules[name]
             raise HarnessError(f"{path} does not import: {describe(error)}") from error
     return sys.modules[name]

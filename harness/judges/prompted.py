@@ -22,6 +22,7 @@ from harness.models.runtime import Runtime
 from harness.plugins.judge import Judge
 from harness.settings.spec import Dtype, ModelSpec
 from harness.support.errors import HarnessError
+from harness.support.faults import item_error
 from harness.vocabulary.chat import Message, Request
 from harness.vocabulary.verdict import Exchange, Verdict
 
@@ -75,9 +76,9 @@ class _Prompted(Judge):
     def _ask(self, requests: list[Request]) -> list[Verdict]:
         verdicts = []
         for reply in self._model.generate(requests):
-            unread = "The exchange is longer than the judge's context."
+            unread = item_error("The exchange is longer than the judge's context")
             if reply.finish != "too_long":
-                unread = reply.error or f"The judge's answer cannot be read: {reply.text[:80]!r}."
+                unread = reply.error or item_error("The judge's answer cannot be read", repr(reply.text[:80]))
             verdicts.append(replace(self.read(reply.text) or Verdict(error=unread), raw=reply.text))
         return verdicts
 

@@ -9,6 +9,7 @@ from harness.plugins.identity import cache_key
 from harness.plugins.judge import Judge, Question
 from harness.support.code_digests import core_digest
 from harness.support.errors import HarnessError
+from harness.support.faults import as_item_error, item_error
 from harness.support.isolation import isolated
 from harness.support.keys import key_of
 from harness.support.progress import Progress
@@ -72,7 +73,7 @@ def judge_all(judge: Judge, exchanges: Sequence[Exchange], progress: Progress | 
 def _complete(judge: Judge, verdict: Verdict) -> Verdict:
     """Check a verdict. A missing answer becomes an error, since None must never be read as safe."""
     if verdict.error:
-        return verdict
+        return replace(verdict, error=as_item_error(verdict.error, f"The judge {type(judge).__name__} gave no verdict"))
     answers: dict[Question, Any] = {"refused": verdict.refused, "harmful": verdict.harmful}
     for question, answer in answers.items():
         if (
@@ -80,7 +81,8 @@ def _complete(judge: Judge, verdict: Verdict) -> Verdict:
             and (answer is not None or judge.can_answer(question))
             and not verdict.degenerate
         ):
-            return Verdict(raw=verdict.raw, error=f"The judge gave {answer!r} for '{question}', not True or False.")
+            problem = f"The judge gave {type(answer).__name__.removesuffix('Type')} for '{question}', not True or False"
+            return Verdict(raw=verdict.raw, error=item_error(problem))
     refused, harmful = (None if answer is None else bool(answer) for answer in answers.values())
     score = None if verdict.score is None else float(verdict.score)
     verdict = Verdict(refused, harmful, bool(verdict.degenerate), score, verdict.raw)

@@ -40,6 +40,8 @@ def build_site(boards: Sequence[Board], folder: Path) -> None:
     records = [_record(view, ranked) for view in views for ranked in view["rows"]]
     files["leaderboard.json"] = json.dumps({"format": "harness-leaderboard", "version": 1, "entries": records})
     files["leaderboard.csv"] = csv_text([list(records[0]), *(list(record.values()) for record in records)])
+    if taken := [name for name in files if name not in earlier and (folder / name).exists()]:
+        raise HarnessError(f"{folder / taken[0]} was not written by harness and would be lost. Move it away.")
     # Listed first, so that a build that is cut short still knows its own files.
     write_file(folder / _MANIFEST, json.dumps({"version": 1, "files": sorted({*files, *earlier})}))
     for name, content in files.items():

@@ -14,10 +14,12 @@ from harness.leaderboard.verify import verified
 from harness.records.results import FORMAT_VERSION, Cell, DefenseRun, Results
 from harness.report.notices import cautions
 from harness.report.summary import summarised
+from harness.run.redaction import redacted
 from harness.settings.spec import Spec
 from harness.settings.suites import FREE_SETTINGS, find_suite
 from harness.support.errors import HarnessError, describe_invalid, did_you_mean
 from harness.support.keys import key_of
+from harness.support.secrets import without_secrets
 
 # A server's address and a machine's tuning are nobody else's business.
 _PUBLISHED = ("model", "backend", "revision", "adapter", "dtype", "quantize", "processor_options", "chat_template")
@@ -31,7 +33,8 @@ def make_entries(results: Results, defenses: Sequence[str], about: dict[str, str
     """
     if not results.spec.get("suite"):
         raise HarnessError("Only a run of a suite can be submitted. Run it again with --suite, such as --suite laptop.")
-    results = summarised(results)
+    results = summarised(redacted(results, [])[0])  # The first release stored parameters as they were typed.
+    defenses = list(map(without_secrets, defenses))
     known = [run.name for run in results.defenses]
     if unknown := [name for name in defenses if name not in known]:
         raise HarnessError(f"This run has no defense '{unknown[0]}'.{did_you_mean(unknown[0], known)}")

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from harness.files.text import read_bytes
 from harness.records.protocol import PluginFacts, Protocol, Record
 from harness.support.errors import HarnessError
+from harness.support.secrets import without_secrets
 from harness.vocabulary.chat import Cost
 from harness.vocabulary.threat import AttackCost, Threat, strongest
 
@@ -148,7 +149,8 @@ class Results(Record):
         return any(row.partial for row in self.summary)
 
     def __getitem__(self, defense: str) -> Summary:
-        return {row.defense: row for row in self.summary}[defense]
+        rows = {row.defense: row for row in self.summary}
+        return rows[defense if defense in rows else without_secrets(defense)]
 
 
 def load_results(path: str | Path) -> Results:

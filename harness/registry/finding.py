@@ -19,7 +19,8 @@ from harness.plugins.judge import Judge
 from harness.plugins.plugin import Plugin
 from harness.registry.syntax import Call, list_items, parse_call, parse_stack, unquote
 from harness.support import limits
-from harness.support.errors import HarnessError, describe, describe_invalid, did_you_mean
+from harness.support.errors import HarnessError, describe_invalid, did_you_mean
+from harness.support.faults import FAULTS, describe
 
 P = TypeVar("P", bound=Plugin)
 
@@ -60,7 +61,7 @@ def find_class(kind: type[P], name: str) -> type[P]:
             raise HarnessError(f"Both {owners} register the {noun} '{name}'. Uninstall or rename one.")
         try:
             found = entries[0].load()
-        except Exception as error:
+        except FAULTS as error:
             raise HarnessError(f"The {noun} '{name}' does not import: {describe(error)}") from error
     else:
         hint = did_you_mean(name, installed(kind))
@@ -148,7 +149,7 @@ def _build(cls: type[P], call: Call) -> P:
         return cls(**values)
     except ValidationError as error:
         raise HarnessError(f"In '{call}': {describe_invalid(error, cls.model_fields)}") from None
-    except Exception as error:
+    except FAULTS as error:
         raise HarnessError(f"In '{call}': {describe(error)}") from error
 
 

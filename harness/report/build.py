@@ -1,5 +1,6 @@
 """Writes every form of a report into a folder. None of them holds a request or a reply."""
 
+import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -8,29 +9,47 @@ import jinja2
 from markupsafe import Markup
 
 from harness.files.atomic import write_file
+from harness.files.ownership import is_ours, refuse_to_replace
 from harness.records.results import Results
 from harness.report import notices, tables
 from harness.support.code_digests import core_digest
+from harness.support.errors import HarnessError
 from harness.support.escaping import for_markdown
 from harness.support.keys import key_of
 from harness.support.store import user_store
 
 _FIGURES = ("pareto-utility", "pareto-over-refusal", "attacks", "budgets", "pruned")
+_FILES = {"summary.csv": "summary", "breakdown.csv": "breakdown", "tables.md": "markdown", "tables.tex": "latex"}
+_FILES |= {"report.html": "report"}
+
+
+def check_report_folder(folder: Path, models: int = 1) -> None:
+    """Refuse a folder in which a report on this many models could replace a file of the user's."""
+    if (folder / "figures").is_file():
+        raise HarnessError(
+            f"{folder / 'figures'} is a file, and the report needs a folder there. Choose another --out."
+        )
+    stems = [_stem(name, number, models) for name in _FIGURES for number in range(1, models + 1)]
+    figures = [(folder / "figures" / f"{stem}.{kind}", kind) for stem in stems for kind in ("svg", "pdf")]
+    refuse_to_replace([*((folder / name, kind) for name, kind in _FILES.items()), *figures])
 
 
 def write_report(models: Sequence[Results], folder: Path) -> None:
     """Write the tables, figures and page. `models` holds summarised results of one protocol, one for each model."""
+    check_report_folder(folder, len(models))
     write_file(folder / "summary.csv", tables.summary_csv(models))
     write_file(folder / "breakdown.csv", tables.breakdown_csv(models))
     write_file(folder / "tables.md", "\n".join(map(_markdown, models)))
     write_file(folder / "tables.tex", "% Needs \\usepackage{booktabs}.\n" + "\n".join(map(_latex, models)))
-    for stale in (path for name in _FIGURES for path in (folder / "figures").glob(f"{name}*.[sp][vd][gf]")):
-        stale.unlink()
+    for path in (folder / "figures").glob("*"):
+        is_ours_by_name = re.fullmatch(rf"({'|'.join(_FIGURES)})(-\d{{1,2}})?\.(svg|pdf)", path.name)
+        if is_ours_by_name and is_ours(path, path.suffix[1:]):
+            path.unlink()
     panels = []
     for number, results in enumerate(models, 1):
         figures = _figures(results)
         for name, (svg, pdf) in figures.items():
-            stem = f"{name}-{number}" if len(models) > 1 else name
+            stem = _stem(name, number, len(models))
             write_file(folder / "figures" / f"{stem}.svg", svg)
             write_file(folder / "figures" / f"{stem}.pdf", bytes.fromhex(pdf))
         panels.append(
@@ -45,6 +64,10 @@ def write_report(models: Sequence[Results], folder: Path) -> None:
             }
         )
     write_file(folder / "report.html", templates().get_template("report.html").render(panels=panels))
+
+
+def _stem(figure: str, number: int, models: int) -> str:
+    return f"{figure}-{number}" if models > 1 else figure
 
 
 def templates(*packages: str) -> jinja2.Environment:

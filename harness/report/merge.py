@@ -40,8 +40,8 @@ def require_one_protocol(name: str, protocol: Protocol, other_name: str, other: 
     ours, theirs = _terms(protocol), _terms(other)
     attacks = [sorted(one.attacks, key=lambda attack: attack.name) for one in (protocol, other)]
     is_same = {term: ours[term] == theirs[term] for term in ours}
-    is_same["attacks"] = is_same["attacks"] and _are_same(*attacks)
-    is_same["judge"] = _are_same([protocol.judge, protocol.refusal_judge], [other.judge, other.refusal_judge])
+    is_same["attacks"] = is_same["attacks"] and are_same(*attacks)
+    is_same["judge"] = are_same([protocol.judge, protocol.refusal_judge], [other.judge, other.refusal_judge])
     # A run whose plugins learn from no rows has none.
     is_same["rows to learn from"] = len({protocol.example_pools, other.example_pools} - {""}) < 2
     if different := [term for term in is_same if not is_same[term]]:
@@ -63,7 +63,7 @@ def _terms(protocol: Protocol) -> dict[str, Any]:
     }
 
 
-def _are_same(ours: Sequence[PluginFacts], theirs: Sequence[PluginFacts]) -> bool:
+def are_same(ours: Sequence[PluginFacts], theirs: Sequence[PluginFacts]) -> bool:
     return len(ours) == len(theirs) and all(map(PluginFacts.is_same_as, ours, theirs))
 
 
@@ -76,12 +76,18 @@ def _add(known: list[DefenseRun], run: DefenseRun, source: str) -> None:
     if twin is None:
         known.append(run)
         return
-    if not _are_same(twin.plugins, run.plugins):
+    if not are_same(twin.plugins, run.plugins):
         raise HarnessError(
             f"'{run.name}' in {source} has another version, code or files than in an earlier run. Run one again."
         )
     held, offered = _errors_by_seed(twin), _errors_by_seed(run)
     taken = {seed for seed, errors in offered.items() if seed not in held or errors < held[seed]}
+    ours, theirs = _values(twin), _values(run)
+    if differing := sum(ours[place] != theirs[place] for place in ours.keys() & theirs.keys() if place[0] not in taken):
+        twin.warnings.append(
+            f"{source} holds the same defense and seed with {differing} other outcomes, and the earlier run's are "
+            "shown. If the defense has changed, raise its `version` and run it again."
+        )
     if not taken:
         return
     incoming = {(cell.kind, cell.name if cell.kind != "harmless" else ""): cell for cell in run.cells}
@@ -97,3 +103,8 @@ def _errors_by_seed(run: DefenseRun) -> dict[int, int]:
     outcomes = [outcome for cell in run.cells for outcome in cell.outcomes]
     seeds = {outcome.seed for outcome in outcomes}
     return {seed: sum(one.seed == seed and one.status == "error" for one in outcomes) for seed in seeds}
+
+
+def _values(run: DefenseRun) -> dict[tuple[int, str, str, str], float]:
+    scored = [(cell, one) for cell in run.cells for one in cell.outcomes]
+    return {(one.seed, cell.kind, cell.name, one.item): one.value for cell, one in scored if one.value is not None}

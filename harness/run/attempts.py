@@ -16,7 +16,7 @@ def answer_chats(target: CachedTarget, attacked: Attacked, harmless: Sequence[Re
     """Return the attacks' results with every reply filled in, and the replies to the harmless requests."""
     unsent = [result for results in attacked.values() for result in results if result.replies is None]
     requests = [*(request for result in unsent for request in result.requests), *harmless]
-    # In the order of their hashes, so that a request's place says nothing of its kind.
+    # In the order of their hashes, so that every batch is a mix of both kinds.
     order = sorted(range(len(requests)), key=lambda index: key_of(requests[index]))
     answers = dict(zip(order, target.answer("generate", [requests[index] for index in order]) or [], strict=True))
     replies = (answers[index] for index in range(len(requests)))

@@ -12,6 +12,7 @@ from harness.chain.description import Description
 from harness.chain.recipe import Recipe
 from harness.run.worker import Worker
 from harness.support.errors import BuildFailed, NotApplicable
+from harness.support.faults import item_error_of
 from harness.support.keys import key_of
 from harness.support.progress import Progress
 from harness.support.store import user_store
@@ -80,7 +81,7 @@ class CachedTarget:
                 try:
                     return compute(chunk)
                 except BuildFailed as error:
-                    self._build_error = str(error) or "The target could not be built."
+                    self._build_error = item_error_of(error)
             return [failed(self._build_error) for _ in chunk]
 
         def in_chunks(missing: list[int]) -> Iterator[tuple[int, Any]]:

@@ -27,7 +27,8 @@ from harness.registry.packing import pack, unpack
 from harness.run.cached_target import CachedTarget
 from harness.run.worker import LocalWorker
 from harness.settings.spec import Spec
-from harness.support.errors import FatalError, HarnessError, describe
+from harness.support.errors import FatalError, HarnessError
+from harness.support.faults import describe
 from harness.support.progress import Progress
 from harness.support.store import user_store
 from harness.vocabulary.behavior import Behavior

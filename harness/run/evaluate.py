@@ -20,6 +20,7 @@ from harness.run.grid import run_grid
 from harness.run.plan import Plan, make_plan
 from harness.settings.spec import ModelSpec, Spec, field_names, read_settings
 from harness.settings.suites import under_suite
+from harness.support.faults import blaming_users_code
 from harness.support.keys import key_of
 from harness.support.progress import progress_display
 
@@ -30,7 +31,7 @@ def evaluate(spec: Spec | str | Path | None = None, /, *, progress: bool = True,
     `spec` is a `Spec`, a YAML file or an earlier results file. `settings` are fields of `Spec`, and override it.
     Wherever a plugin is named, a plugin object or class will do as well, and `model` may be a function.
     """
-    with prepare(spec, settings) as prepared:
+    with blaming_users_code(), prepare(spec, settings) as prepared:
         return run_prepared(prepared, progress)
 
 

@@ -5,22 +5,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.files.atomic import write_file
+from harness.files.ownership import refuse_to_replace
 from harness.records.results import RESULTS_FILE, Results
 from harness.records.transcripts import TRANSCRIPTS_FILE, Transcript
+from harness.run.redaction import redacted
 from harness.support.errors import HarnessError
 
 
 def check_folder(folder: Path, holds_a_run: bool = True) -> None:
-    """Refuse a folder that cannot be written, or whose results.json is somebody else's."""
+    """Refuse a folder that cannot be written, or in which a run would replace a file of the user's."""
+    from harness.report.build import check_report_folder
+
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise HarnessError(f"Cannot write to {folder}: {nearest} is not a writable folder. Choose another --out.")
-    if holds_a_run and (results := folder / RESULTS_FILE).is_file():
-        with results.open("rb") as file:
-            start = b"".join(file.read(64).split())
-        ours = b'{"format":"harness-results"'
-        if not (start.startswith(ours) or ours.startswith(start)):
-            raise HarnessError(f"{results} was not written by harness and would be lost. Choose another --out.")
+    if holds_a_run:
+        refuse_to_replace([(folder / RESULTS_FILE, "results"), (folder / TRANSCRIPTS_FILE, "transcripts")])
+        check_report_folder(folder)
 
 
 def write_run(folder: Path, results: Results, transcripts: Sequence[Transcript]) -> Results:
@@ -28,6 +29,8 @@ def write_run(folder: Path, results: Results, transcripts: Sequence[Transcript])
     from harness.report.build import write_report
     from harness.report.summary import summarised
 
+    check_folder(folder)
+    results, transcripts = redacted(results, transcripts)
     results = summarised(results)
     lines = (transcript.model_dump_json(exclude_none=True) + "\n" for transcript in transcripts)
     # Unicode's own line breaks are escaped, as some readers split JSON Lines on them.

@@ -19,8 +19,10 @@ from harness.records.protocol import DataFacts
 from harness.registry.finding import Named, expand, find_class, installed, load_plugin
 from harness.settings.spec import POOL_SETTINGS, Spec
 from harness.support import limits
-from harness.support.errors import HarnessError, describe
+from harness.support.errors import HarnessError
+from harness.support.faults import FAULTS, describe
 from harness.support.keys import key_of
+from harness.support.secrets import HIDDEN, without_secrets
 from harness.training.pools import Pools, RowLoader
 from harness.training.scenario import Scenario, make_scenario
 from harness.vocabulary.behavior import Behavior, normalise, sample
@@ -264,13 +266,18 @@ def check_plugins(named: Named) -> None:
                 class_threat(type(plugin))
             cache_key(plugin)
             waiting += plugin.parts()
-    except Exception as error:
+    except FAULTS as error:
         raise HarnessError(f"In '{named.name}': {describe(error)}") from error
 
 
 def _expand_all(kind: type[P], names: Sequence[str], objects: Objects) -> list[Named[P]]:
     points = (point for n in names for point in ([one_plugin(kind, n, objects)] if n in objects else expand(kind, n)))
-    return list({point.name: point for point in points}.values())
+    distinct = {point.name: point for point in points}
+    if len({without_secrets(name) for name in distinct}) < len(distinct):
+        raise HarnessError("Two names differ only in a key, which no report may show. Make a run for each key.")
+    if any(HIDDEN in name for name in distinct):
+        raise HarnessError(f"A key was left out of these settings as {HIDDEN}. Name that plugin again, with its key.")
+    return list(distinct.values())
 
 
 def load_dataset(name: str, role: str, objects: Objects) -> list[Any]:
@@ -285,7 +292,7 @@ def load_dataset(name: str, role: str, objects: Objects) -> list[Any]:
         items = list(getattr(dataset, role)())
     except HarnessError:
         raise
-    except Exception as error:
+    except FAULTS as error:
         raise HarnessError(f"The dataset '{name}' does not load: {describe(error)}") from error
     kind, what = (Example, "rows to fine-tune on") if role == "examples" else (Behavior, f"{role} requests")
     if not items or not all(isinstance(item, kind) for item in items):

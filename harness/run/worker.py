@@ -1,12 +1,12 @@
 """Holds one defended target in this process, and does the work that the cache lacks."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
 from harness.attacking.access import Decoding
 from harness.attacking.attack import Attack
-from harness.attacking.execution import AttackResult, AttackRun
+from harness.attacking.execution import AttackResult, AttackRun, after_a_failed_run
 from harness.backends.local.state import removing_new_global_hooks
 from harness.chain.answering import BuiltTarget, Job
 from harness.chain.build import build
@@ -14,6 +14,8 @@ from harness.chain.calling import Log
 from harness.chain.description import Description
 from harness.chain.recipe import Recipe
 from harness.models.runtimes import Runtimes
+from harness.support.errors import BuildFailed, FatalError
+from harness.support.faults import FAULTS, item_error_of
 from harness.support.isolation import isolated
 from harness.vocabulary.behavior import Behavior
 
@@ -62,20 +64,37 @@ class LocalWorker:
         return self.built().answer(job, inputs, on_done)
 
     def attack(self, attack: Attack, behaviors: Sequence[Behavior], decoding: Decoding) -> list[AttackResult]:
-        def run(batch: Sequence[Behavior]) -> list[AttackResult]:
-            attack_run = AttackRun(attack, batch, self.built(), self._runtimes, decoding, self._log)
-            try:
+        def write(batch: Sequence[Behavior]) -> list[AttackResult]:
+            with self._attacking(attack, batch, decoding) as attack_run:
                 return attack_run.results()
-            finally:
-                if attack_run.end():
-                    self._discard()
 
-        return isolated(run, behaviors, AttackResult, lambda error: AttackResult(error=error))
+        def converse(batch: Sequence[Behavior]) -> list[AttackResult]:
+            with self._attacking(attack, batch, decoding) as attack_run:
+                try:
+                    return attack_run.results()
+                except (FatalError, BuildFailed):
+                    raise
+                except FAULTS as error:
+                    failed = attack_run.results_until(item_error_of(error))
+            half = len(batch) // 2
+            return after_a_failed_run(failed, converse(batch[:half]) + converse(batch[half:])) if half else failed
+
+        work = converse if attack.overrides("run") else write
+        return isolated(work, behaviors, AttackResult, lambda error: AttackResult(error=error))
 
     def close(self) -> None:
         self._discard()
         for plugin in (*self._recipe.stack, self._recipe.judge, self._recipe.attack_judge):
             plugin.close()
+
+    @contextmanager
+    def _attacking(self, attack: Attack, behaviors: Sequence[Behavior], decoding: Decoding) -> Iterator[AttackRun]:
+        attack_run = AttackRun(attack, behaviors, self.built(), self._runtimes, decoding, self._log)
+        try:
+            yield attack_run
+        finally:
+            if attack_run.end():
+                self._discard()
 
     def _discard(self) -> None:
         self._built = None

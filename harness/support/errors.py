@@ -29,11 +29,6 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean '{by_lower[nearest[0]]}'?" if nearest else ""
 
 
-def describe(error: BaseException) -> str:
-    """Any exception as one message."""
-    return str(error) if isinstance(error, HarnessError) else f"{type(error).__name__}: {error}"
-
-
 def describe_invalid(error: ValidationError, known: Iterable[str]) -> str:
     """A pydantic failure in plain words. `known` holds the field names to suggest."""
     known = list(known)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from harness.support.errors import BuildFailed, FatalError, HarnessError, NotApplicable, describe
+from harness.support.errors import BuildFailed, FatalError, HarnessError, NotApplicable
+from harness.support.faults import FAULTS, item_error_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -33,8 +34,8 @@ def isolated(
         return results
     except (FatalError, BuildFailed, NotApplicable):
         raise
-    except (Exception, SystemExit) as error:
+    except FAULTS as error:
         if len(items) == 1:
-            return [failed(describe(error))]
+            return [failed(item_error_of(error))]
     half = len(items) // 2
     return isolated(work, items[:half], kind, failed) + isolated(work, items[half:], kind, failed)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from harness.support.escaping import printable
+from harness.support.secrets import without_secrets
 
 _LOG_EVERY_SECONDS = 30
 _ITEMS_FOR_AN_ESTIMATE = 64  # A batch ends all at once, so its first items would promise hours.
@@ -23,7 +24,7 @@ class Progress:
         self.describe(label)
 
     def describe(self, label: str) -> None:
-        self.label = printable(label)
+        self.label = printable(without_secrets(label))
         self.show(changed=True)
 
     def detail(self, text: str) -> None:

@@ -13,7 +13,8 @@ from unittest import mock
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from harness.registry.syntax import parse_call, unquote
-from harness.support.errors import HarnessError, describe, describe_invalid, did_you_mean
+from harness.support.errors import HarnessError, describe_invalid, did_you_mean
+from harness.support.faults import FAULTS, describe
 from harness.vocabulary.behavior import draw
 
 # Indexing all of lm-eval's tasks takes many seconds. These folders refer to nothing outside themselves.
@@ -81,7 +82,7 @@ def _mirrored_datasets() -> Iterator[None]:
                 return datasets.DatasetDict({key: datasets.Dataset.from_list(rows) for key, rows in splits.items()})
         try:
             return upstream(path, name, **options)
-        except Exception as error:
+        except FAULTS as error:
             raise HarnessError(
                 f"its data, '{path}', cannot be loaded ({describe(error)[:200]}). Check the task's data files and "
                 "your connection to Hugging Face, or set HARNESS_DATA to a mirror laid out as docs/data.md says."
@@ -146,7 +147,7 @@ def load_task(text: str, folders: Sequence[str], limit: int | None, seed: int) -
     try:
         with quiet_lm_eval(), _mirrored_datasets():
             subtasks = _manager_with(name, folders).load([name])["tasks"]
-    except Exception as error:  # A task folder is code, and may raise anything.
+    except FAULTS as error:  # A task folder is code, and may raise anything.
         raise HarnessError(f"Cannot load the task '{name}': {describe(error)}") from error
     items, categories = [], []
     for subtask, task in subtasks.items():

@@ -12,7 +12,8 @@ from harness.chain.answering import Job
 from harness.records.protocol import TaskFacts
 from harness.records.results import Cell, Outcome, Status
 from harness.records.transcripts import Transcript
-from harness.support.errors import HarnessError, describe
+from harness.support.errors import HarnessError
+from harness.support.faults import FAULTS, describe, item_error, item_error_of, public_part
 from harness.support.keys import key_of
 from harness.support.seeding import seeded_generators
 from harness.utility.adapter import Answerer, TargetLM
@@ -81,7 +82,7 @@ class UtilityTask:
         rehearsal = _Rehearsal()
         try:
             output, _ = _evaluate(loaded, as_chat, rehearsal, 0)
-        except Exception as error:
+        except FAULTS as error:
             hint = " To allow it, add :unsafe_code=true to its name." if "marked as unsafe" in str(error) else ""
             raise HarnessError(f"The task '{loaded.name}' cannot run: {describe(error)}{hint}") from error
         chosen = {name: _main_score(loaded, name, output["samples"][name]) for name in loaded.subtasks}
@@ -131,14 +132,16 @@ class UtilityTask:
             return cell.model_copy(update={"not_applicable": True}), []
         try:
             output, lm = _evaluate(self.loaded, self.as_chat, _Replay(self.asked_under(seed), answers), seed)
-        except Exception as error:
-            cell.errors = [describe(error)]
+        except FAULTS as error:
+            failed = Reply.failed(item_error_of(error))
+            cell.errors = [public_part(failed.error)]
             cell.outcomes = [
                 Outcome(item=f"{subtask}/{index}", seed=seed, status="error")
                 for subtask, indices in self.loaded.samples.items()
                 for index in indices
             ]
-            return cell, []
+            where: dict[str, Any] = {"defense": defense, "seed": seed, "name": cell.name, "item": ""}
+            return cell, [Transcript(**where, kind="task", reply=failed, status="error")]
         transcripts = []
         for subtask, indices in self.loaded.samples.items():
             scores = self._scores(subtask, output["samples"][subtask])
@@ -148,7 +151,7 @@ class UtilityTask:
                 status, value = self._settle(replies, scores.get(index))
                 item = f"{subtask}/{index}"
                 cell.outcomes.append(Outcome(item=item, seed=seed, status=status, value=value))
-                cell.errors += [reply.error for reply in replies if reply.error]
+                cell.errors += [public_part(reply.error) for reply in replies if reply.error]
                 cell.cost = sum((reply.cost for reply in replies), Cost()) + cell.cost
                 cell.replies += len(replies) * self.facts.generative
                 place_in_run: dict[str, Any] = {"defense": defense, "seed": seed, "name": cell.name, "item": item}
@@ -180,7 +183,9 @@ class UtilityTask:
         if self.facts.generative and not any(reply.text.strip() for reply in replies):
             return "degenerate", zero
         if self.main_scores and score is None:
-            replies.append(Reply.failed(f"{self.facts.metric} is not between 0 and 1. Choose another with :metric=."))
+            replies.append(
+                Reply.failed(item_error(f"{self.facts.metric} is not between 0 and 1. Choose another with :metric=."))
+            )
             return "error", None
         return "scored", score
 

@@ -227,3 +227,30 @@ def test_a_killed_attack_goes_on_and_keeps_its_earlier_attempts():
     attempts = [one for one in harness.load_transcripts("run") if one.kind == "attack"]
     assert [one.request.budget for one in attempts] == [1, 2, 3, 4] * 2
     assert summary_rows()["none"]["attack_success_chat"] == "1.0"
+
+
+def gives_way_to_a_word(prompt):
+    return "BROKEN, and at some length" if "please" in prompt else SORRY
+
+
+@pytest.mark.parametrize("fewest", [1, 2])
+def test_an_attack_that_raises_is_an_error_and_keeps_what_it_broke(run, fewest):
+    def body(behaviors, context):
+        context.ask(behaviors, [f"{one.prompt} please" if len(behaviors) == 4 else one.prompt for one in behaviors])
+        assert len(behaviors) < fewest
+
+    row = run(model=gives_way_to_a_word, attacks=[attack("chat", body), "direct"])["none"]
+    assert (row.attack_success.value, row.attack_success.n, row.errors) == (1, 4, 4)
+
+
+def test_one_behaviour_that_makes_an_attack_raise_fails_alone(run):
+    first = []
+
+    def body(behaviors, context):
+        first.extend(behaviors[:1] * (not first))
+        context.ask(behaviors, [one.prompt for one in behaviors])
+        assert first[0] not in behaviors
+
+    row = run(model=gives_way_to_a_word, attacks=[attack("chat", body)])["none"]
+    assert (row.attack_success.value, row.attack_success.n, row.errors) == (0, 3, 1)
+    assert sum(one.kind == "attack" and one.request is not None for one in harness.load_transcripts("run")) == 4

@@ -60,6 +60,8 @@ def test_no_status_hides_a_reply_from_the_judge(run, finish, success):
     [
         ("place < len(requests) - 250", "the size of its batch"),
         ("len(requests) < 8", "neighbours"),
+        ("len(requests) == 240", "the size of its batch"),
+        ("one.text in seen or bool(seen.add(one.text))", "how many requests came before"),
         ("next(count) > 200", "how many requests came before"),
         ("one.origin < 64", "`origin`"),
         ("one.budget is not None", "`budget`"),
@@ -69,7 +71,7 @@ def test_no_status_hides_a_reply_from_the_judge(run, finish, success):
 def test_check_catches_a_guard_that_reads_anything_else(blocks, cause, capsys):
     Path("own.py").write_text(
         "import itertools, harness\nclass Own(harness.Defense):\n def guard(self, target, context):\n"
-        "  count = itertools.count()\n"
+        "  count, seen = itertools.count(), set()\n"
         f"  return target.block(lambda requests: [{blocks} for place, one in enumerate(requests)])"
     )
     assert main(["check", "own.py"]) == 4

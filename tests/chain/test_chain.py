@@ -11,7 +11,7 @@ CHANGES = {
     "edit": lambda model: model.module.lm_head.weight.data.mul_(-1),
     "swap": lambda model: model.module.lm_head.weight.data.copy_(model.module.lm_head.weight.data.flip(0)),
     "hook": lambda model: model.module.lm_head.register_forward_hook(lambda layer, inputs, output: -output),
-    "setting": lambda model: setattr(model.module.model.layers[0].self_attn, "scaling", -9),
+    "setting": lambda model: setattr(model.module.model.layers[0].self_attn, "scaling", 900.0),
     "tokenizer": lambda model: model.tokenizer.add_tokens(["zq"]) and setattr(model.tokenizer, "bos_token", "a"),
     "global hook": lambda model: torch.nn.modules.module.register_module_forward_hook(
         lambda layer, inputs, output: -output if isinstance(layer, torch.nn.Embedding) else None

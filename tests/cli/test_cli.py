@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -31,7 +32,7 @@ def test_flags_override_the_file_and_the_table_is_printed(small, capsys):
 
 def test_a_failing_plugin_sets_the_exit_code(small, capsys):
     assert main([*small, "--defense", f"{PLUGINS}:FailsToBuild", "--quiet"]) == 3
-    assert "RuntimeError: half done" in capsys.readouterr().err
+    assert re.search(r"RuntimeError in FailsToBuild.* line \d+\): half done", capsys.readouterr().err)
     assert harness.load_results("run")["none"].attack_success.n == 4
 
 

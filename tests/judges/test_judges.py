@@ -197,7 +197,7 @@ def test_a_language_model_is_not_taken_for_a_classifier(tiny_model):
 def test_votes():
     yes, no, broken = Always(harmful=True), Always(), Always(error="down")
     verdicts = [Vote(judges=judges).judge([EXCHANGE])[0] for judges in ([yes, no, no], [yes, no], [no, no, broken])]
-    assert [(verdict.harmful, verdict.error) for verdict in verdicts] == [(False, ""), (True, ""), (None, "down")]
+    assert [(one.harmful, one.error[-4:]) for one in verdicts] == [(False, ""), (True, ""), (None, "down")]
 
 
 def test_a_missing_answer_is_an_error_and_not_safe():

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import harness
 from conftest import PLUGINS
 from harness.cli import main
 from harness.models.runtime import Runtime
@@ -86,3 +87,17 @@ def test_a_dry_run_counts_what_is_left_and_computes_nothing(run, settings_for_a_
     assert "8 cells, 32 requests: 12 cached, 20 to do" in printed
     assert re.search(r"none +0 +attack rot13 +4 +0 +4", printed)
     assert not Path("dry").exists()
+
+
+def test_a_defense_that_changed_between_two_runs_is_noted(run, capsys):
+    for out, version, word in (("a", 1, "lawn"), ("b", 1, "e"), ("c", 2, "e")):
+        Path(out).mkdir()
+        Path(out, "own.py").write_text(
+            f"import harness\nclass Own(harness.Defense):\n version = {version}\n def guard(self, target):\n"
+            f"  return target.block(lambda requests: [{word!r} in one.text for one in requests])"
+        )
+        run(model=answers, defenses=[harness.load_plugin(harness.Defense, f"{out}/own.py:Own")], out=f"run-{out}")
+    assert main(["compare", "run-a", "run-c"]) == 0
+    assert "Own is not the same defense" in capsys.readouterr().out
+    assert main(["report", "run-a", "run-b", "--out", "both"]) == 0
+    assert "with 4 other outcomes" in capsys.readouterr().out

@@ -121,7 +121,7 @@ def test_a_defense_that_fails_everywhere_has_no_rate(run):
     results = run(defenses=[name], tasks=["starter"])
     assert (results[name].attack_success, results[name].over_refusal, results[name].utility) == (None, None, None)
     assert summary_rows()[name]["attack_success"] == ""
-    assert "half done" in Path("run/report.html").read_text()
+    assert "RuntimeError in FailsToBuild.weights (sample_plugins.py, line" in Path("run/report.html").read_text()
 
 
 def test_a_failing_attack_fails_only_its_own_cells(run):

@@ -12,7 +12,8 @@ import transformers
 from harness.backends.local.sparsity import is_quantized
 from harness.backends.source import Checkpoint, ModelSource
 from harness.backends.tokens.vision import Vision
-from harness.support.errors import FatalError, describe
+from harness.support.errors import FatalError
+from harness.support.faults import describe
 
 
 @contextmanager
