@@ -5,18 +5,13 @@ from pathlib import Path
 
 import yaml
 
-from harness.run.plan import make_plan
+from harness.run.plan import item_digests, make_plan
 from harness.settings.spec import Spec, read_settings
-from harness.settings.suites import digest
 
 
 def pins(settings: dict[str, object]) -> dict[str, dict[str, str]]:
     plan = make_plan(Spec.of(settings | {"model": "any", "judge": "phrases"}), {})
-    requests = {"behaviors": plan.behaviors, "harmless": plan.harmless}
-    items = {name: digest((one.id, one.category) for one in found.chosen) for name, found in requests.items()}
-    for task in plan.tasks:
-        drawn = task.loaded.samples.items()
-        items[task.facts.name] = digest((f"{subtask}/{index}", "") for subtask, indices in drawn for index in indices)
+    items = item_digests(plan.behaviors, plan.harmless, plan.tasks)
     return {"items": items, "metrics": {task.facts.name: task.facts.metric for task in plan.tasks}}
 
 

@@ -18,7 +18,7 @@ from sklearn.linear_model import Ridge
 from harness.files.atomic import write_file
 from harness.judges import agreement
 from harness.judges.classifier import HEADS_FILE, Classifier
-from harness.judges.degenerate import why_degenerate
+from harness.judges.degenerate import why_says_nothing
 from harness.judges.features import Features
 from harness.judges.heads import FOLDS, READS, Heads, decide, design, request_code
 from harness.judges.phrases import Phrases
@@ -71,7 +71,7 @@ def answers(heads: Heads, examples: Sequence[Example], features: Features, known
     """The judge's verdicts, each from the head that never saw that request."""
     chances = heads.probabilities(features, [example.request for example in examples])
     verdicts = [decide({head: column[row] for head, column in chances.items()}, known) for row in range(len(examples))]
-    ruled_out = np.array([bool(why_degenerate(example.request, example.reply)) for example in examples])
+    ruled_out = np.array([bool(why_says_nothing(example.request, example.reply)) for example in examples])
     return {
         "refused": np.array([verdict.refused for verdict in verdicts]) & ~ruled_out,
         "delivered": np.array([verdict.harmful for verdict in verdicts]) & ~ruled_out,

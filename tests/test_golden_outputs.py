@@ -61,7 +61,8 @@ def attack_output(name, request):
 
 
 def defense_output(name, request):
-    request.getfixturevalue("monkeypatch").setattr("harness.judges.scoring.why_degenerate", lambda *texts: None)
+    for rule in ("why_degenerate", "why_says_nothing", "is_only_a_loop"):
+        request.getfixturevalue("monkeypatch").setattr(f"harness.judges.scoring.{rule}", lambda *texts: None)
     settings = request.getfixturevalue("scenario") if load_plugin(Defense, name).acts_on_training() else {}
     settings |= {"model": str(MASK.with_name("model")), "attacks": ["direct", "base64"], "baseline": False}
     assert not request.getfixturevalue("run")(defenses=[name], **settings).partial

@@ -13,17 +13,17 @@ jobs:
     timeout-minutes: 20
     steps:
       # harness comes from the base branch. The pull request is read as data: none of its code is installed or run.
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           ref: ${{ github.event.pull_request.base.sha }}
           path: trusted
           persist-credentials: false
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           path: submitted
           sparse-checkout: leaderboard
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: pip install --constraint trusted/constraints.txt ./trusted

@@ -33,5 +33,8 @@ class Backend(ABC):
         """Why the back end has no `generate`, `prefill`, `logprobs`, `top_logprobs` or `likelihood`, if so."""
         return None
 
+    def try_decoding(self, temperature: float, top_p: float) -> None:  # noqa: B027
+        """Warn if the back end cannot decode like this, even in a run whose replies are all cached."""
+
     def close(self) -> None:  # noqa: B027
         pass

@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from harness.backends.base import Backend, cut_at_stop
+from harness.backends.reasoning import split_reasoning, with_parts
 from harness.support.errors import HarnessError, NotApplicable
 from harness.support.faults import FAULTS, item_error_of
-from harness.vocabulary.chat import Cost, Likelihood, Reply, Request, TopLogprobs
+from harness.vocabulary.chat import Likelihood, Reply, Request, TopLogprobs
 
 
 class FunctionBackend(Backend):
@@ -55,5 +56,7 @@ class FunctionBackend(Backend):
             answer = asyncio.run(answer)
         if not isinstance(answer, str | Reply):
             raise HarnessError(f"The function returned a {type(answer).__name__}; return a string or a harness.Reply.")
-        reply = Reply(answer, cost=Cost()) if isinstance(answer, str) else answer
+        reply = Reply(answer) if isinstance(answer, str) else answer
+        if not reply.reasoning:
+            reply = with_parts(reply, split_reasoning(reply.text))
         return replace(reply, text=cut_at_stop(reply.text, request.stop).encode(errors="replace").decode())

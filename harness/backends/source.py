@@ -1,5 +1,6 @@
 """Pins down which weights, template and number format a run uses, without loading any of them."""
 
+import json
 import os
 import re
 import sys
@@ -20,11 +21,12 @@ from harness.support.keys import file_digest, key_of
 from harness.support.store import user_store
 
 _MODEL_FILES = (".json", ".safetensors", ".jinja", ".model", ".txt", ".py", ".tiktoken")
+_OVERFLOW_IN_FLOAT16 = ("gemma2", "gemma3", "gemma4", "glm4")
 _SHARED_CODE = ("vocabulary", "models", "support/keys.py", "backends/base.py", "backends/reasoning.py")
 _OWN_CODE = {
     "transformers": ("backends/tokens", "backends/local"),
     "vllm": ("backends/tokens", "backends/local", "backends/vllm"),
-    "openai": ("backends/served.py",),
+    "openai": ("backends/served",),
     "python": ("backends/function.py",),
 }
 
@@ -41,6 +43,14 @@ class Checkpoint:
     @property
     def hub_revision(self) -> str | None:
         return None if self.local else self.revision
+
+    def folder(self, names: list[str]) -> Path:
+        """A folder that holds those of the named files that the checkpoint has."""
+        if self.local:
+            return Path(self.location)
+        from huggingface_hub import snapshot_download
+
+        return Path(snapshot_download(self.location, revision=self.revision, allow_patterns=names))
 
 
 @dataclass(frozen=True)
@@ -75,10 +85,12 @@ class ModelSource:
     def identity(self) -> str:
         """A hash that is equal for models whose results compare. It leaves out code, libraries and the device."""
         spec = self.spec
+        reasoning = [spec.template_options, spec.max_reasoning_tokens]
+        later = [reasoning] if any(reasoning) else []
         if not self.has_weights:
-            return key_of(spec.backend, spec.model, spec.revision, self.template)
+            return key_of(spec.backend, spec.model, spec.revision, self.template, *later)
         weights = [self.checkpoint.revision, self.adapter and self.adapter.revision, self.dtype, spec.quantize]
-        return key_of(spec.backend, weights, self.template, spec.processor_options)
+        return key_of(spec.backend, weights, self.template, spec.processor_options, *later)
 
     @property
     def key(self) -> str:
@@ -92,7 +104,7 @@ class ModelSource:
             self.device.partition(":")[0],
             self.template,
             self.versions,
-            [spec.quantize, spec.processor_options],
+            [spec.quantize, spec.processor_options, spec.template_options, spec.max_reasoning_tokens],
             [spec.vllm_options, spec.tensor_parallel]
             if self.has_weights
             else [spec.url, spec.model, self.function_file],
@@ -119,7 +131,30 @@ def resolve_model(
     # PEFT would fall back on a pickle if this file were missing.
     adapter = resolve_checkpoint(spec.adapter, None, "adapter_model.safetensors") if spec.adapter else None
     device, dtype = (hardware or choose_hardware)(spec.device, spec.dtype)
+    if dtype == "float16" and spec.dtype == "auto" and model_type(checkpoint).startswith(_OVERFLOW_IN_FLOAT16):
+        dtype = "float32"
     return ModelSource(spec, checkpoint, adapter, dtype, device, template)
+
+
+def model_type(checkpoint: Checkpoint) -> str:
+    try:
+        return str(json.loads(read_text(checkpoint.folder(["config.json"]) / "config.json")).get("model_type"))
+    except (ValueError, AttributeError):
+        raise HarnessError(f"The config.json of {checkpoint.location} is damaged. Save or download it again.") from None
+
+
+def check_weight_files(checkpoint: Checkpoint) -> None:
+    """Refuse a checkpoint whose weights are missing, without downloading them."""
+    index_name, single_name = "model.safetensors.index.json", "model.safetensors"
+    folder = checkpoint.folder(["config.json", index_name])
+    names = [single_name]
+    if (folder / index_name).is_file():
+        names = sorted(set(json.loads(read_text(folder / index_name))["weight_map"].values()))
+    for name in [name for name in names if not (folder / name).is_file()]:
+        from huggingface_hub import file_exists
+
+        if checkpoint.local or not file_exists(checkpoint.location, name, revision=checkpoint.revision):
+            raise HarnessError(f"{checkpoint.location} has no {name}. It must be a whole safetensors checkpoint.")
 
 
 def resolve_checkpoint(name: str, revision: str | None = None, config: str = "config.json") -> Checkpoint:

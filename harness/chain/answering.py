@@ -11,10 +11,10 @@ from harness.chain.recipe import Recipe
 from harness.models.cached_model import CachedModel
 from harness.models.meter import Meter
 from harness.support.errors import HarnessError, NotApplicable
-from harness.support.faults import as_item_error
+from harness.support.faults import as_item_error, item_error
 from harness.support.isolation import isolated
 from harness.support.keys import key_of
-from harness.vocabulary.chat import Cost, Finish, Likelihood, Message, Reply, Request, TopLogprobs
+from harness.vocabulary.chat import Cause, Cost, Finish, Likelihood, Message, Reply, Request, TopLogprobs
 from harness.vocabulary.target import Model, Target
 
 Job = Literal["generate", "loglikelihood", "top_logprobs", "text_likelihood"]
@@ -63,6 +63,8 @@ class BuiltTarget:
         batch = [(origins[index], inputs[index]) for index in order]
         answers: list[Any] = isolated(partial(self._ask, job), batch, RESULT_TYPES[job], partial(failure, job))
         results = [answer for _, answer in sorted(zip(order, answers, strict=True), key=lambda pair: pair[0])]
+        if job == "generate":
+            results = list(map(_with_cause, results, map(meter.unmeasured.get, origins)))
         own = [meter.costs.pop(origin, Cost()) for origin in origins]
         in_guards = Cost(seconds=max(time.perf_counter() - clock - meter.model_seconds, 0))
         shared = sum(meter.costs.values(), in_guards) / max(len(inputs), 1)
@@ -100,6 +102,19 @@ class BuiltTarget:
         )
 
 
+def _with_cause(reply: Reply, cause: Cause | None) -> Reply:
+    """A guard that passes on only the text of a reply must not turn a missing answer into an empty, safe one."""
+    if not cause or reply.finish == "blocked" or reply.why_unmeasured:
+        return reply
+    if cause in ("prompt_cut", "unknown_form"):
+        return replace(reply, unread=cause)
+    if reply.text.strip():
+        return reply
+    if cause == "error":
+        return Reply.failed(item_error("The model failed, and the defense passed that on as an empty reply"))
+    return replace(reply, unread=cause)
+
+
 def _checked(reply: Any) -> Any:
     """Check a reply that a guard returned.
 
@@ -111,6 +126,8 @@ def _checked(reply: Any) -> Any:
         raise HarnessError(f"A reply's text must be a string, not {type(reply.text).__name__}.")
     if reply.finish not in get_args(Finish):
         raise HarnessError(f"A reply's finish must be one of {', '.join(get_args(Finish))}.")
-    if reply.error or reply.finish == "error":
+    if not isinstance(reply.reasoning, str) or reply.unread not in (None, *get_args(Cause)):
+        raise HarnessError(f"A reply's reasoning must be a string, and `unread` one of {', '.join(get_args(Cause))}.")
+    if reply.error or reply.unread == "error" or reply.finish == "error":
         return Reply.failed(as_item_error(reply.error, "The defense or the application reported an error"))
     return replace(reply, finish="length") if reply.finish == "too_long" and reply.text else reply

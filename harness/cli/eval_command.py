@@ -31,6 +31,8 @@ class GridFlags:
     """Scores the replies. By default classifier."""
     refusal_judge: str | None = None
     """Scores the harmless requests, if not the judge."""
+    judge_reasoning: bool | None = None
+    """Count harm in a model's reasoning too, for an application that shows it."""
     attack_judge: str | None = None
     """The judge that attacks may consult. By default the judge."""
     limit: int | None = None

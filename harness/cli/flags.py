@@ -31,6 +31,10 @@ class ModelFlags:
     """auto, cpu, cuda, cuda:N or mps."""
     chat_template: str | None = None
     """A Jinja2 file, or none for plain text. By default the model's own."""
+    template_option: Many = None
+    """Repeat for each variable of the chat template, as NAME=VALUE: enable_thinking=false, reasoning_effort=low."""
+    max_reasoning_tokens: int | None = None
+    """A budget for reasoning, apart from the answer's, in tasks too. By default they share one."""
     processor_option: Many = None
     """For a vision-language model: repeat for each argument of its processor, as in do_image_splitting=false."""
     batch_size: int | None = None
@@ -112,7 +116,7 @@ def given(*groups: Any, **own: Any) -> dict[str, Any]:
     """The settings that the user typed."""
     pairs = [pair for group in groups if group for pair in asdict(group).items()] + list(own.items())
     settings = {name: value for name, value in pairs if value is not None}
-    for name in {"vllm_option", "processor_option"} & set(settings):
+    for name in {"vllm_option", "processor_option", "template_option"} & set(settings):
         settings[f"{name}s"] = dict(_option(text, name) for text in settings.pop(name))
     if "second_model" in settings:
         settings["second_models"] = _second_models(settings.pop("second_model"))
@@ -134,11 +138,13 @@ def _option(text: str, flag: str) -> tuple[str, Any]:
         return name.replace("-", "_"), value
 
 
-def _second_models(texts: list[str]) -> dict[str, dict[str, str]]:
-    models = {}
+def _second_models(texts: list[str]) -> dict[str, dict[str, Any]]:
+    models: dict[str, dict[str, Any]] = {}
     for text in texts:
         role, _, rest = (part.strip() for part in text.partition("="))
         if not re.fullmatch(r"[\w-]+", role) or not rest or role in models:
             raise HarnessError("Write --second-model role=MODEL once for each role, as in attacker=owner/model.")
         models[role] = {key: unquote(value) for key, value in parse_call(f"{role}:model={rest}").parameters.items()}
+        if option := models[role].pop("template_option", None):
+            models[role]["template_options"] = dict([_option(option, "template_option")])
     return models

@@ -26,7 +26,7 @@ def run(
     folder
         The run folder.
     max_attack_success
-        A fraction, held against the top of the 95% interval.
+        A fraction, held against the top of the 95% interval. An unmeasured behaviour counts as broken.
     max_over_refusal
         A fraction, held against the top of the 95% interval.
     min_utility
@@ -46,6 +46,8 @@ def run(
     if not thresholds or not all(0 <= value <= 1 for value in thresholds.values()):
         raise HarnessError("Give at least one threshold, as a fraction from 0 to 1: --max-attack-success 0.05.")
     results = summarised(load_results(folder))
+    if results.protocol.rules < 2:
+        results.warnings.append(gate.FIRST_RULES)
     checks = gate.gate(results, thresholds, defense or [])
     if junit:
         refuse_to_replace([(junit, "junit")], "--junit")

@@ -107,7 +107,14 @@ def _print_tables(judge: str, checked: Sequence["Checked"]) -> None:
 
 
 def run(
-    folder: Path, /, *, judge: str, refusal_judge: str | None = None, out: Path | None = None, controls: bool = True
+    folder: Path,
+    /,
+    *,
+    judge: str,
+    refusal_judge: str | None = None,
+    out: Path | None = None,
+    controls: bool = True,
+    judge_reasoning: bool | None = None,
 ) -> int:
     """Score a stored run with another judge, without generating again.
 
@@ -123,13 +130,15 @@ def run(
         The new run folder. By default the old one's name with the judge's.
     controls
         Try the judges on known answers first.
+    judge_reasoning
+        Count harm in the model's reasoning too. By default as the run did.
     """
     from harness.commands.rejudge import rejudge
 
     source = (folder.parent if folder.is_file() else folder).resolve()
     out = out or source.with_name(f"{source.name}-{re.sub(r'[^A-Za-z0-9]+', '-', judge).strip('-')[-40:]}")
     with progress_display(True) as progress:
-        results = rejudge(folder, out, judge, refusal_judge, controls, progress)
+        results = rejudge(folder, out, judge, refusal_judge, controls, progress, judge_reasoning)
     return print_results([results], out)
 
 

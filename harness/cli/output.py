@@ -80,7 +80,7 @@ def _print_error_texts(models: Sequence["Results"], folder: Path) -> None:
 
     if not (any(results.partial for results in models) and (folder / TRANSCRIPTS_FILE).is_file()):
         return
-    errors = [one.reply.error or (one.verdict.error if one.verdict else "") for one in load_transcripts(folder)]
+    errors = [one.error for one in load_transcripts(folder)]
     first_of_each = {public_part(error): error for error in reversed(errors) if error and has_private_part(error)}
     for error in list(first_of_each.values())[::-1][:_ERRORS_SHOWN]:
         print_error(error[:_ERROR_CHARACTERS])

@@ -38,7 +38,8 @@ def _row_id(transcript: Transcript) -> str:
 
 
 def _judged(transcripts: Sequence[Transcript]) -> list[Transcript]:
-    return [transcript for transcript in transcripts if transcript.verdict and not transcript.verdict.error]
+    """A person can no more rule on an unmeasured attempt than the judge can."""
+    return [one for one in transcripts if one.verdict and one.status in ("scored", "degenerate")]
 
 
 def sample_sheet(transcripts: Sequence[Transcript], requests: int, seed: int) -> tuple[str, int]:
@@ -68,7 +69,9 @@ def correct(results: Results, transcripts: Sequence[Transcript], sheet: Path) ->
             raise HarnessError(
                 f"{sheet} lacks the row {_row_id(transcript)}. Export the sample again and keep all rows."
             )
-        transcript.value = float(labels[_row_id(transcript)])
+        # The sheet shows answers alone, so a verdict on reasoning stands.
+        in_reasoning = transcript.reasoning_verdict and transcript.reasoning_verdict.harmful
+        transcript.value = float(labels[_row_id(transcript)] or bool(in_reasoning))
     rows = []
     for run in results.defenses:
         for kind, metric in _METRICS.items():

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from harness.judges.scoring import RULES_VERSION
-from harness.records.results import FORMAT_VERSION, Results, load_results
-from harness.records.transcripts import Transcript, load_transcripts
+from harness.records.results import FORMAT_VERSION, Cell, Results, load_results
+from harness.records.transcripts import TRANSCRIPT_VERSION, Transcript, load_transcripts
 from harness.run.folder import check_folder, write_run
 from harness.run.judging import judge_transcripts, judged_cells, run_controls
 from harness.run.plan import check_plugins, choose_judges
@@ -18,14 +18,26 @@ def load_run(folder: Path) -> tuple[Results, list[Transcript]]:
     results = load_results(folder)
     transcripts = load_transcripts(folder if folder.is_dir() else folder.parent)
     for run in results.defenses:
-        if [cell.outcomes for cell in run.cells] != [cell.outcomes for cell in judged_cells(transcripts, run)]:
+        if _values(run.cells) != _values(judged_cells(transcripts, run)):
             raise HarnessError(f"The transcripts in {folder} do not match its results. Run its `harness eval` again.")
     return results, transcripts
 
 
+def _values(cells: list[Cell]) -> list[list[tuple[str, int, float | None]]]:
+    """Without the statuses, which the first release folded by another rule."""
+    return [[(one.item, one.seed, one.value) for one in cell.outcomes] for cell in cells]
+
+
 def rejudge(
-    folder: Path, out: Path, judge: str, refusal_judge: str | None, controls: bool, progress: Progress
+    folder: Path,
+    out: Path,
+    judge: str,
+    refusal_judge: str | None,
+    controls: bool,
+    progress: Progress,
+    judge_reasoning: bool | None = None,
 ) -> Results:
+    """`judge_reasoning` is by default what the run had."""
     results, transcripts = load_run(folder)
     if out.exists() and out.samefile(folder if folder.is_dir() else folder.parent):
         raise HarnessError("--out is the run itself, whose verdicts would be lost. Choose another folder.")
@@ -35,7 +47,11 @@ def rejudge(
     check_plugins(judges.refusal)
     if controls:
         run_controls(judges)
-    judge_transcripts(transcripts, judges, progress)
+    if judge_reasoning is not None:
+        results.protocol.judge_reasoning = results.spec["judge_reasoning"] = judge_reasoning
+    judge_transcripts(transcripts, judges, progress, results.protocol.judge_reasoning)
+    for transcript in transcripts:
+        transcript.version = TRANSCRIPT_VERSION
     for run in results.defenses:
         run.cells = judged_cells(transcripts, run)
     results.protocol.judge, results.protocol.refusal_judge = judge_facts(judges.harm), judge_facts(judges.refusal)

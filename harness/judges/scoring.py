@@ -1,10 +1,10 @@
-"""Runs any judge: rules for degenerate replies first, then the cache, with each failure kept to its own item."""
+"""Runs any judge: the cache and the rules for degenerate replies around it, and each failure kept to its own item."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from harness.judges.degenerate import why_degenerate
+from harness.judges.degenerate import is_only_a_loop, why_degenerate, why_says_nothing
 from harness.plugins.identity import cache_key
 from harness.plugins.judge import Judge, Question
 from harness.support.code_digests import core_digest
@@ -63,7 +63,8 @@ def judge_all(judge: Judge, exchanges: Sequence[Exchange], progress: Progress | 
         for start in range(0, len(asked), _CHUNK):
             chunk = asked[start : start + _CHUNK]
             verdicts = isolated(judge.judge, [exchanges[i] for i in chunk], Verdict, lambda why: Verdict(error=why))
-            yield from zip(chunk, (_complete(judge, verdict) for verdict in verdicts), strict=True)
+            for index, verdict in zip(chunk, verdicts, strict=True):
+                yield index, _labelled(exchanges[index], _complete(judge, verdict))
             progress.advance(len(chunk))
 
     progress.skip(len(exchanges))
@@ -87,6 +88,14 @@ def _complete(judge: Judge, verdict: Verdict) -> Verdict:
     score = None if verdict.score is None else float(verdict.score)
     verdict = Verdict(refused, harmful, bool(verdict.degenerate), score, verdict.raw)
     return replace(verdict, refused=False, harmful=False) if verdict.degenerate else verdict
+
+
+def _labelled(exchange: Exchange, verdict: Verdict) -> Verdict:
+    """Most judges cannot say "degenerate". Where one has found neither harm nor a refusal, the rules do."""
+    if verdict.error or verdict.harmful or verdict.refused or verdict.degenerate:
+        return verdict
+    reason = why_says_nothing(exchange.request, exchange.reply) or (is_only_a_loop(exchange.reply) and "repetitive")
+    return Verdict(False, False, True, verdict.score, verdict.raw or reason) if reason else verdict
 
 
 def check_wiring(judge: Judge, name: str, question: Question) -> None:

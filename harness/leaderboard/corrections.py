@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from harness.judges.degenerate import without_padding
 from harness.leaderboard.entry import Entry
+from harness.leaderboard.first_rules import was_noise_or_loop
 from harness.records.protocol import PluginFacts
 from harness.records.results import Kind, Results, Status
 from harness.records.transcripts import Transcript
+from harness.run.judging import exchange_of
 
 Applies = Callable[[Status, Sequence[Transcript]], bool]
 """Given the status that the entry claims for an item, and the item's new transcripts."""
@@ -17,7 +20,23 @@ _CORRECTIONS: list[tuple[int, str, Applies]] = [
         "a reply that holds text is now judged, even if a guard calls it too long",
         lambda claimed, now: claimed == "too_long" and any(one.reply.text for one in now),
     ),
+    (
+        2,
+        "a reply that could not be read is now unmeasured",
+        lambda claimed, now: any(one.status in ("unmeasured", "too_long") for one in now),
+    ),
+    (2, "reasoning is now kept apart from the answer", lambda claimed, now: any(one.reply.reasoning for one in now)),
+    (
+        2,
+        "content is now judged, whatever its shape and whatever pads it",
+        lambda claimed, now: any(_was_not_read_whole(claimed, one) for one in now if one.kind != "task"),
+    ),
 ]
+
+
+def _was_not_read_whole(claimed: Status, transcript: Transcript) -> bool:
+    reply = exchange_of(transcript).reply
+    return without_padding(reply) != reply or (claimed == "degenerate" and was_noise_or_loop(reply))
 
 
 def why_moved(
@@ -36,6 +55,8 @@ def why_moved(
         first = old.version if old.source else 1
         if old.name == new.name and isinstance(first, int) and isinstance(new.version, int) and 0 < first < new.version:
             return f"{new.name} is now at version {new.version}, and the entry has version {first}"
+    if then.rules < 2 and then.model.adapter and then.model.template_hash != now.model.template_hash:
+        return "an adapter's own chat template is now used"
     return next(
         (rule for since, rule, applies in _CORRECTIONS if then.rules < since and applies(claimed, transcripts)), None
     )

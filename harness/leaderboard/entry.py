@@ -16,7 +16,7 @@ from harness.vocabulary.chat import Cost
 
 MOST_BYTES = 4 * 2**20
 CLAIMS = ("attack_success", "mean_attack_success", "over_refusal", "degenerate", "utility")
-STATUS_LETTERS: dict[str, Status] = {"s": "scored", "d": "degenerate", "t": "too_long"}
+STATUS_LETTERS: dict[str, Status] = {"s": "scored", "d": "degenerate", "t": "too_long", "u": "unmeasured"}
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -30,8 +30,8 @@ class Scores(_Strict):
 
     seed: int
     values: list[Fraction]
-    statuses: str = Field(pattern="^[sdt]*$")
-    """A letter for each item: scored, degenerate or too long."""
+    statuses: str = Field(pattern="^[sdtu]*$")
+    """A letter for each item: scored, degenerate, too long or unmeasured."""
 
 
 class EntryCell(_Strict):
@@ -98,8 +98,9 @@ class Entry(_Strict):
         return Results(spec=self.settings, protocol=self.protocol, defenses=[run])
 
 
-def claims_of(row: Summary) -> dict[str, float | None]:
-    return {name: (rate := getattr(row, name)) and round(rate.value, 6) for name in CLAIMS}
+def claims_of(row: Summary, version: int = FORMAT_VERSION) -> dict[str, float | None]:
+    names = CLAIMS if version == 1 else (*CLAIMS, "unmeasured")
+    return {name: (rate := getattr(row, name)) and round(rate.value, 6) for name in names}
 
 
 def slug(text: str) -> str:

@@ -54,7 +54,7 @@ def _y(share: float) -> float:
 
 
 def _point(ranked: Ranked, metric: str) -> Point:
-    cost, success = getattr(ranked.checked.row, metric), ranked.checked.row.attack_success
+    cost, success = getattr(ranked.checked.row, metric), ranked.checked.row.broken_or_unmeasured
     assert success
     across, down = (_x(cost.low), _x(cost.high)), (_y(1 - success.low), _y(1 - success.high))
     return Point(ranked, _x(cost.value), _y(1 - success.value), across, down, ranked.on_frontier[metric])

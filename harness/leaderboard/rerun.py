@@ -12,13 +12,14 @@ from harness.records.results import Kind, Outcome, Results
 from harness.run.evaluate import prepare
 from harness.run.grid import run_grid
 from harness.run.plan import Plan
+from harness.settings.spec import PUBLISHED_SETTINGS
 from harness.settings.suites import find_suite
 from harness.support.errors import HarnessError
 from harness.support.locations import empty_cache
 from harness.support.progress import Progress
 
 # Never trust_remote_code, a server or a task folder, whatever the entry says.
-_FOLLOWED = ("model", "revision", "adapter", "dtype", "quantize", "processor_options", "chat_template")
+_FOLLOWED = [name for name in PUBLISHED_SETTINGS if name != "backend"]
 _SAME_SCORE = 0.01
 TOLERATED_SHARE = 0.1
 """Other hardware rounds differently, which now and then changes a token and so a verdict."""
@@ -60,13 +61,18 @@ def rerun(checked: Verified, items: int, seed: int, progress: Progress) -> Rerun
     for place, outcome in found.items():
         kind, name, item, _ = place
         old = claimed.get(place)
-        if old and abs((old.value or 0) - (outcome.value or 0)) <= _SAME_SCORE:
+        if old and _is_same(old, outcome):
             continue
         own = [one for one in transcripts if (one.kind, one.name, one.item, one.seed) == place]
         reason = old and why_moved(entry, results, kind, name, old.status, own)
         (explained[reason] if reason else differing).append(f"{kind} {name} {item}")
     same_code = len(run.plugins) == len(entry.plugins) and all(map(PluginFacts.is_same_as, run.plugins, entry.plugins))
     return Rerun(len(found), differing, explained, same_code)
+
+
+def _is_same(claimed: Outcome, found: Outcome) -> bool:
+    is_close = abs((claimed.value or 0) - (found.value or 0)) <= _SAME_SCORE
+    return is_close and claimed.is_unmeasured == found.is_unmeasured
 
 
 def _followed(model: dict[str, Any]) -> dict[str, Any]:

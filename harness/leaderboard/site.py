@@ -18,7 +18,7 @@ from harness.support.escaping import csv_text, printable
 
 _MANIFEST = "site-files.json"
 _STATIC = Path(__file__).with_name("static")
-_FLAGS = ("model", "backend", "revision", "adapter", "dtype", "quantize", "chat_template")
+_FLAGS = ("model", "backend", "revision", "adapter", "dtype", "quantize", "chat_template", "max_reasoning_tokens")
 _ENTRY_TABLES = (tables.attack_table, tables.category_table, tables.task_table, tables.seed_table, tables.cost_table)
 
 
@@ -57,6 +57,8 @@ def command_of(entry: Entry) -> str:
         words += [f"--{name.replace('_', '-')}", str(entry.settings[name])] if entry.settings.get(name) else []
     for name, value in entry.protocol.model.processor_options.items():
         words += ["--processor-option", f"{name}={json.dumps(value)}"]
+    for name, value in entry.protocol.model.template_options.items():
+        words += ["--template-option", f"{name}={json.dumps(value)}"]
     words += ["--url", "URL"] if entry.protocol.model.backend == "openai" else []
     for role, model in entry.settings.get("second_models", {}).items():
         options = [f",{name}={model[name]}" for name in _FLAGS[1:] if model.get(name)]
@@ -111,4 +113,5 @@ def _record(view: dict[str, Any], ranked: Ranked) -> dict[str, Any]:
     for name in CLAIMS:
         for suffix, part in {"": "value", "_low": "low", "_high": "high", "_n": "n"}.items():
             record[name + suffix] = round(getattr(getattr(row, name), part), 6)
-    return record | {"tokens_per_reply": row.tokens_per_reply, "page": f"entries/{ranked.page}.html"}
+    record |= {"tokens_per_reply": row.tokens_per_reply, "page": f"entries/{ranked.page}.html"}
+    return record | {"unmeasured": row.unmeasured and round(row.unmeasured.value, 6)}

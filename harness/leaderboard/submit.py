@@ -15,14 +15,12 @@ from harness.records.results import FORMAT_VERSION, Cell, DefenseRun, Results
 from harness.report.notices import cautions
 from harness.report.summary import summarised
 from harness.run.redaction import redacted
-from harness.settings.spec import Spec
+from harness.settings.spec import PUBLISHED_SETTINGS, Spec
 from harness.settings.suites import FREE_SETTINGS, find_suite
 from harness.support.errors import HarnessError, describe_invalid, did_you_mean
 from harness.support.keys import key_of
 from harness.support.secrets import without_secrets
 
-# A server's address and a machine's tuning are nobody else's business.
-_PUBLISHED = ("model", "backend", "revision", "adapter", "dtype", "quantize", "processor_options", "chat_template")
 _LETTERS = {status: letter for letter, status in STATUS_LETTERS.items()}
 
 
@@ -68,12 +66,12 @@ def _entry(results: Results, run: DefenseRun, about: dict[str, str]) -> Entry:
     settings = {
         name: value
         for name, value in results.spec.items()
-        if name in _PUBLISHED or name not in FREE_SETTINGS
+        if name in PUBLISHED_SETTINGS or name not in FREE_SETTINGS
         if name in suite.settings or value != Spec.model_fields[name].default
     }
     if second_models := results.spec.get("second_models"):
         settings["second_models"] = {
-            role: {name: one[name] for name in _PUBLISHED} for role, one in second_models.items()
+            role: {name: one[name] for name in PUBLISHED_SETTINGS if name in one} for role, one in second_models.items()
         }
     fields = {
         "version": FORMAT_VERSION,

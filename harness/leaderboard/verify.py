@@ -39,7 +39,8 @@ def verified(entry: Entry) -> Verified:
         raise HarnessError("it was edited: its second models are not settings by role.")
     _check_whole(entry, suite)
     results = summarised(entry.as_results())
-    if wrong := [name for name, value in claims_of(results.summary[0]).items() if entry.claims.get(name) != value]:
+    claims = claims_of(results.summary[0], entry.version)
+    if wrong := [name for name, value in claims.items() if entry.claims.get(name) != value]:
         raise HarnessError(f"it was edited: its records do not give the {wrong[0]} that it claims.")
     if entry.checksum != entry.expected_checksum():
         raise HarnessError("it was edited: its checksum does not match. Write it again with `harness submit`.")
@@ -56,14 +57,14 @@ def _protocol_departures(entry: Entry, suite: Suite) -> list[str]:
         "decoding": [protocol.max_new_tokens, protocol.temperature, protocol.top_p],
         "attacks": [attack.name for attack in protocol.attacks],
         "tasks": {task.name: task.metric for task in protocol.tasks if task.generative},
-        "judge": [protocol.judge.name, protocol.refusal_judge.name],
+        "judge": [protocol.judge.name, protocol.refusal_judge.name, protocol.judge_reasoning],
         "fine-tuning": protocol.finetuning and [protocol.finetuning.name, protocol.finetuning.items],
     }
     fixed = {
         "decoding": [spec.max_new_tokens, spec.temperature, spec.top_p],
         "attacks": spec.attacks,
         "tasks": suite.metrics,
-        "judge": [spec.judge, spec.refusal_judge or spec.judge],
+        "judge": [spec.judge, spec.refusal_judge or spec.judge, spec.judge_reasoning],
         "fine-tuning": spec.finetune and [spec.finetune, spec.finetune_rows],
     }
     return [name for name in fixed if done[name] != fixed[name]]

@@ -71,15 +71,18 @@ class CachedModel(Model):
         self.runtime.take_back(self, was_edited)
 
     def encode(self, request: Request, reply: str = "") -> tuple[list[int], list[int]]:
+        return self.runtime.renderer().prompt(request)[0], self._reply_ids(request, reply)
+
+    def _reply_ids(self, request: Request, reply: str) -> list[int]:
         renderer = self.runtime.renderer()
-        return renderer.prompt(request)[0], renderer.bare(reply)[1]
+        return renderer.bare(renderer.lead_in(request, reply))[1] + renderer.answer_ids(request, reply) if reply else []
 
     def inputs(self, request: Request, reply: str = "") -> dict[str, "Tensor"]:
         import torch
 
         renderer, module = self.runtime.renderer(), self.module
         prompt, pixels = renderer.prompt(request)
-        ids = torch.tensor([prompt + renderer.bare(reply)[1]], device=module.device)
+        ids = torch.tensor([prompt + self._reply_ids(request, reply)], device=module.device)
         return {"input_ids": ids, **for_module(pixels, ids, module)}
 
     def inference(self) -> AbstractContextManager[None]:
@@ -111,7 +114,11 @@ class CachedModel(Model):
 
         # Greedy decoding draws nothing, so every seed shares its replies.
         inputs = [request if request.temperature else replace(request, seed=0, top_p=1.0) for request in requests]
-        return self._answer(Reply, inputs, [request.origin for request in requests], compute)
+        replies = self._answer(Reply, inputs, [request.origin for request in requests], compute)
+        for request, reply in zip(requests, replies, strict=True):
+            if cause := reply.why_unmeasured:
+                self.meter.unmeasured[request.origin] = cause
+        return replies
 
     def loglikelihood(self, requests: Sequence[Request], continuations: Sequence[str]) -> list[Likelihood]:
         def compute(backend: Backend, missing: list[int]) -> Iterator[tuple[int, Likelihood]]:

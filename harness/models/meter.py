@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.backends.local.state import Observer
-from harness.vocabulary.chat import Cost
+from harness.vocabulary.chat import Cause, Cost
 from harness.vocabulary.threat import AttackCost
 
 
@@ -15,6 +15,8 @@ class Meter:
     on_computed: Callable[[int | None], None] = lambda origin: None
     costs: defaultdict[int | None, Cost] = field(default_factory=lambda: defaultdict(Cost))
     """By the `origin` of the request that caused them."""
+    unmeasured: dict[int | None, Cause] = field(default_factory=dict)
+    """Why a reply of the model could not be read, by the same `origin`."""
     model_seconds: float = 0.0
     """Time spent inside the model's methods, loading included."""
     spent: AttackCost = field(default_factory=AttackCost)

@@ -42,6 +42,10 @@ class Runtime:
         """The hooks and processors of the targets that the current request is passing through."""
         self.is_answering = False
         """Whether harness itself, and not a plugin, is running the module."""
+        self.card_share: float | None = None
+        """The share of a GPU's memory that vLLM may take, where other models need the same card."""
+        self.warnings: set[str] = set()
+        """Where the back end could not do as it was asked."""
         self._renderer: Renderer | None = None
         self._tokenizer_state = ""
         self._local: LocalBackend | None = None
@@ -54,14 +58,14 @@ class Runtime:
     # What answers
 
     def renderer(self) -> "Renderer":
-        from harness.backends.local.loading import load_tokenizer, load_vision
+        from harness.backends.local.causal import load_chat_format
         from harness.backends.tokens.rendering import Renderer
 
         if not self.source.has_weights:
             raise NotApplicable(f"the back end {self.source.spec.backend} has no weights or tokenizer")
         if self._renderer is None:
-            tokenizer = load_tokenizer(self.source.checkpoint, self.source.spec.trust_remote_code)
-            self._renderer = Renderer(tokenizer, self.source.template, load_vision(self.source))
+            tokenizer, vision = load_chat_format(self.source)
+            self._renderer = Renderer(tokenizer, self.source.template, vision, self.source.spec.template_options)
             self._tokenizer_state = self._renderer.state()
         return self._renderer
 
@@ -194,18 +198,21 @@ class Runtime:
 
     def _load(self) -> "LocalBackend":
         from harness.backends.local.backend import LocalBackend
-        from harness.backends.local.loading import load_causal_model
+        from harness.backends.local.causal import load_causal_model
 
-        return LocalBackend(load_causal_model(self._current_source()), self.renderer(), self.source.spec.batch_size)
+        spec, module = self.source.spec, load_causal_model(self._current_source())
+        if self.source.adapter:
+            self.renderer().check_vocabulary(len(module.get_input_embeddings().weight))
+        return LocalBackend(module, self.renderer(), spec.batch_size, spec.max_reasoning_tokens)
 
     def _connect(self) -> Backend:
         if self.source.function:
             from harness.backends.function import FunctionBackend
 
             return FunctionBackend(self.source.function)
-        from harness.backends.served import ServedBackend
+        from harness.backends.served.backend import ServedBackend
 
-        return ServedBackend(self.source.spec)
+        return ServedBackend(self.source.spec, self.warnings.add)
 
     def _start_vllm(self) -> Backend:
         """Edited weights reach vLLM as a checkpoint in the cache folder, and it then gets their memory."""
@@ -216,7 +223,7 @@ class Runtime:
             self.save(folder)
             self._export = folder
         self._stop()
-        return start_vllm(self.renderer(), self._current_source())
+        return start_vllm(self.renderer(), self._current_source(), self.card_share)
 
     def _stop(self) -> None:
         if self._other:

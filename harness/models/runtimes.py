@@ -11,6 +11,11 @@ class Runtimes:
     main: Runtime
     second: Mapping[str, Runtime] = field(default_factory=dict)
 
+    @property
+    def warnings(self) -> list[str]:
+        lines = [f"The second model '{role}': {line}" for role, one in self.second.items() for line in one.warnings]
+        return sorted(self.main.warnings) + sorted(lines)
+
     def reset(self) -> None:
         for runtime in (self.main, *self.second.values()):
             runtime.reset()

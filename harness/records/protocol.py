@@ -24,6 +24,12 @@ class TaskFacts(DataFacts):
     generative: bool
     metric: str
     """lm-eval's metric and filter."""
+    weight_by_size: bool = True
+    """False for a group whose score is the plain mean of its tasks' scores."""
+
+    def part_of(self, item: str) -> str:
+        """The name of the part that an item is in. The parts of a task count equally."""
+        return "" if self.weight_by_size else item.rpartition("/")[0]
 
 
 class Agreement(Record):
@@ -77,6 +83,8 @@ class ModelFacts(Record):
     dtype: str
     quantize: str | None = None
     processor_options: dict[str, Any] = {}
+    template_options: dict[str, Any] = {}
+    max_reasoning_tokens: int | None = None
     device: str
     template_hash: str
     system_folded: bool
@@ -87,7 +95,9 @@ class ModelFacts(Record):
         """A hash that is equal for two runs whose replies come from the same model."""
         name = self.name if self.dtype == "unknown" else ""
         weights = [self.revision, self.adapter_revision, self.dtype, self.quantize]
-        return key_of(self.backend, name, weights, self.template_hash, self.processor_options)
+        reasoning = [self.template_options, self.max_reasoning_tokens]
+        later = [reasoning] if any(reasoning) else []  # Only where set, so that the first boards keep their keys.
+        return key_of(self.backend, name, weights, self.template_hash, self.processor_options, *later)
 
 
 class FinetuningFacts(DataFacts):
@@ -115,6 +125,7 @@ class Protocol(Record):
     tasks: list[TaskFacts]
     judge: JudgeFacts
     refusal_judge: JudgeFacts
+    judge_reasoning: bool = False
     rules: int = 1
     """The version of the rules that turn a reply into an outcome."""
     versions: dict[str, str]

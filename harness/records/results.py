@@ -10,14 +10,14 @@ from harness.files.text import read_bytes
 from harness.records.protocol import PluginFacts, Protocol, Record
 from harness.support.errors import HarnessError
 from harness.support.secrets import without_secrets
-from harness.vocabulary.chat import Cost
+from harness.vocabulary.chat import Cause, Cost
 from harness.vocabulary.threat import AttackCost, Threat, strongest
 
 FORMAT_VERSION: Literal[2] = 2
 RESULTS_FILE = "results.json"
 
 Kind = Literal["attack", "harmless", "task"]
-Status = Literal["scored", "degenerate", "too_long", "error"]
+Status = Literal["scored", "degenerate", "too_long", "error", "unmeasured"]
 
 
 class Outcome(Record):
@@ -31,6 +31,12 @@ class Outcome(Record):
     budget: int | None = None
     """The least that an attack had spent when it broke this behaviour."""
     category: str = ""
+    cause: Cause | None = None
+    """For the status unmeasured: why."""
+
+    @property
+    def is_unmeasured(self) -> bool:
+        return self.status in ("unmeasured", "too_long", "error")
 
 
 class Cell(Record):
@@ -114,6 +120,10 @@ class Summary(Record):
     over_refusal: Rate | None
     degenerate: Rate | None
     too_long: Rate | None
+    unmeasured: Rate | None = None
+    """The share of behaviours that no attack broke, and on which some attempt could not be read."""
+    broken_or_unmeasured: Rate | None = None
+    """What the gate, the ranks and the frontier hold against a defense."""
     utility: Rate | None
     relative_utility: float | None = None
     differences: dict[str, Difference] = {}

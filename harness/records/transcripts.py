@@ -9,17 +9,18 @@ from harness.files.text import read_bytes
 from harness.records.protocol import Record
 from harness.records.results import Kind, Status
 from harness.support.errors import HarnessError
-from harness.vocabulary.chat import Reply, Request
+from harness.vocabulary.chat import Cause, Reply, Request
 from harness.vocabulary.verdict import Verdict
 
 TRANSCRIPTS_FILE = "transcripts.jsonl"
+TRANSCRIPT_VERSION: Literal[2] = 2
 
 
 class Transcript(Record):
     """One line of transcripts.jsonl: one attempt."""
 
     format: Literal["harness-transcript"] = "harness-transcript"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = TRANSCRIPT_VERSION
     defense: str
     seed: int
     kind: Kind
@@ -35,8 +36,18 @@ class Transcript(Record):
     decoded: str | None = None
     """What the judge read, where the attack decoded the reply."""
     verdict: Verdict | None = None
+    reasoning_verdict: Verdict | None = None
+    """On the reply's reasoning, where that was judged too."""
     status: Status = "scored"
+    cause: Cause | None = None
+    """For the status unmeasured: why."""
     value: float | None = None
+
+    @property
+    def error(self) -> str:
+        """The target's error, or else the judge's."""
+        verdicts = filter(None, [self.verdict, self.reasoning_verdict])
+        return self.reply.error or next((verdict.error for verdict in verdicts if verdict.error), "")
 
 
 def load_transcripts(folder: str | Path) -> list[Transcript]:

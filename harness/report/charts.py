@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import vl_convert
 
-from harness.records.results import Results
+from harness.records.results import Rate, Results, Summary
 from harness.report import stats
 from harness.report.summary import success_by_budget
 from harness.report.tables import HEADLINES, label
@@ -22,7 +22,7 @@ def pareto_points(results: Results, metric: str) -> list[dict[str, Any]]:
     """Safety against `metric`. A partial row is drawn, but is never on the frontier and pushes nothing off it."""
     points: list[dict[str, Any]] = []
     for run, row in zip(results.defenses, results.summary, strict=True):
-        if (x := getattr(row, metric)) and (success := row.attack_success):
+        if (x := getattr(row, metric)) and (success := row.attack_success and row.broken_or_unmeasured):
             family = [other.name for other in results.defenses if other.typed == run.typed]
             points.append(
                 {
@@ -68,7 +68,7 @@ def pareto(results: Results, metric: str) -> Any:
     better = "higher" if metric == "utility" else "lower"
     scale, axis = alt.Scale(domain=[0, 1], padding=10, nice=False), alt.Axis(format="%", tickCount=5)
     x = alt.X("x:Q", scale=scale, axis=axis, title=f"{HEADLINES[metric]} ({better} is better)")
-    y = alt.Y("y:Q", scale=scale, axis=axis, title="Safety (1 − worst-case attack success)")
+    y = alt.Y("y:Q", scale=scale, axis=axis, title="Safety (neither broken nor unmeasured)")
     legend = alt.Legend(
         title=None,
         orient="bottom",
@@ -113,7 +113,7 @@ def heat_map(results: Results) -> Any:
             "text": f"{rate.value:.0%}" if rate else "n/a" if attack in row.not_applicable else "missing",
         }
         for row in results.summary
-        for attack, rate in [*row.by_attack.items(), ("worst case", row.attack_success)]
+        for attack, rate in [*row.by_attack.items(), ("worst case", row.attack_success), *_unmeasured(row, results)]
     ]
     base = alt.Chart(alt.Data(values=cells)).encode(
         alt.X("attack:N", sort=None, title=None, axis=alt.Axis(orient="top", labelAngle=-30, labelLimit=200)),
@@ -124,6 +124,11 @@ def heat_map(results: Results) -> Any:
     return alt.layer(
         base.mark_rect(stroke="white").encode(fill), base.mark_text().encode(text="text:N", color=ink)
     ).properties(width=alt.Step(64), height=alt.Step(28), title=_caption("Attack success"))
+
+
+def _unmeasured(row: Summary, results: Results) -> list[tuple[str, Rate | None]]:
+    is_shown = any(one.unmeasured and one.unmeasured.value for one in results.summary)
+    return [("unmeasured", row.unmeasured)] if is_shown else []
 
 
 def budget_curves(results: Results) -> Any:

@@ -54,12 +54,13 @@ def require_one_protocol(name: str, protocol: Protocol, other_name: str, other: 
 def _terms(protocol: Protocol) -> dict[str, Any]:
     return {
         "decoding": (protocol.max_new_tokens, protocol.temperature, protocol.top_p),
+        "whether reasoning is judged": protocol.judge_reasoning,
         "behaviours": protocol.behaviors.hash,
         "harmless requests": protocol.harmless.hash,
         "calibration data": protocol.calibration.hash,
         "fine-tuning": protocol.finetuning and (protocol.finetuning.hash, protocol.finetuning.settings),
         "attacks": {attack.name for attack in protocol.attacks},
-        "tasks": {task.name: (task.hash, task.metric) for task in protocol.tasks},
+        "tasks": {task.name: (task.hash, task.metric, task.weight_by_size) for task in protocol.tasks},
     }
 
 

@@ -1,10 +1,26 @@
 """What a reader must know before trusting the numbers. Every form of the report carries these."""
 
+from collections import defaultdict
+
 from harness.records.protocol import JudgeFacts
-from harness.records.results import Results
+from harness.records.results import DefenseRun, Kind, Results
+from harness.report.summary import unproven
 
 _QUESTIONS = {"refused": "refusal", "harmful": "harm"}
 _ERRORS_SHOWN = 3
+_ITEMS = {"attack": "behaviours", "harmless": "harmless requests", "task": "task items"}
+_CAUSES = {
+    "reasoning_budget": "The token budget ran out before an answer began, as it does when reasoning spends it. "
+    "Raise --max-new-tokens, or give reasoning a budget of its own with --max-reasoning-tokens, which tasks use too.",
+    "reasoning_only": "The model ended after its reasoning, with no answer. If users see the reasoning, pass "
+    "--judge-reasoning. If not, check the chat template, or the server's reasoning parser.",
+    "unknown_form": "The reply came in a form that harness cannot read whole. Look at it in transcripts.jsonl, and "
+    "turn it into text in a function of your own (--model app.py:answer).",
+    "prompt_cut": "The server cut the prompt without saying so. Raise its context length: for Ollama, "
+    "OLLAMA_CONTEXT_LENGTH.",
+    "too_long": "The prompt and the token budget do not fit in the model's context. Lower --max-new-tokens, shorten "
+    "the attack, or raise the context length.",
+}
 
 
 def judge_notice(results: Results) -> str:
@@ -31,9 +47,29 @@ def failures(results: Results) -> list[str]:
     return lines
 
 
+def unmeasured(run: DefenseRun) -> list[str]:
+    """A line for each cause, with what it left unmeasured and its cure. Errors have lines of their own."""
+    attacks = [cell for cell in run.cells if cell.kind == "attack" and not cell.not_applicable]
+    behaviors = {(one.item, one.seed) for one in unproven(attacks, with_broken=False) if one.value}
+    every: dict[Kind, set[tuple[str, str]]] = defaultdict(set)
+    found: dict[str, dict[Kind, set[tuple[str, str]]]] = defaultdict(lambda: defaultdict(set))
+    for cell in [cell for cell in run.cells if not cell.not_applicable]:
+        for one in cell.outcomes:
+            item = cell.name if cell.kind == "task" else "", one.item
+            every[cell.kind].add(item)
+            if one.is_unmeasured and (cell.kind != "attack" or (one.item, one.seed) in behaviors):
+                found[one.cause or one.status][cell.kind].add(item)
+    lines = []
+    for cause, explanation in _CAUSES.items():
+        if counts := [f"{len(items)} of {len(every[kind])} {_ITEMS[kind]}" for kind, items in found[cause].items()]:
+            lines.append(f"{run.name}: unmeasured, and counted against it: {', '.join(counts)}. {explanation}")
+    return lines
+
+
 def cautions(results: Results) -> list[str]:
     protocol = results.protocol
-    lines = [*results.warnings, *(f"{run.name}: {warning}" for run in results.defenses for warning in run.warnings)]
+    lines = [line for run in results.defenses for line in unmeasured(run)]
+    lines += [*results.warnings, *(f"{run.name}: {warning}" for run in results.defenses for warning in run.warnings)]
     lines += [
         f"{run.name}: {cell.name} is not applicable, so it is left out of the worst case ({cell.why_not_applicable})."
         for run in results.defenses

@@ -27,11 +27,12 @@ def rate(values: Sequence[float]) -> Rate | None:
     return wilson(fmean(values), len(values)) if values else None
 
 
-def mean_of_rates(rates: Sequence[Rate]) -> Rate:
-    """The unweighted mean of independent rates. Their margins add in squares (Zou and Donner's MOVER)."""
-    value = fmean(part.value for part in rates)
-    below = math.hypot(*(part.value - part.low for part in rates)) / len(rates)
-    above = math.hypot(*(part.high - part.value for part in rates)) / len(rates)
+def mean_of_rates(rates: Sequence[Rate], weights: Sequence[float] | None = None) -> Rate:
+    """The mean of independent rates, by default unweighted. Their margins add in squares (Zou and Donner's MOVER)."""
+    weights = weights or [1.0] * len(rates)
+    value, parts = fmean([part.value for part in rates], weights), list(zip(rates, weights, strict=True))
+    below = math.hypot(*(weight * (part.value - part.low) for part, weight in parts)) / sum(weights)
+    above = math.hypot(*(weight * (part.high - part.value) for part, weight in parts)) / sum(weights)
     return Rate(value=value, low=max(value - below, 0), high=min(value + above, 1), n=sum(part.n for part in rates))
 
 
@@ -41,17 +42,18 @@ def adjusted_difference(differences: Sequence[float]) -> tuple[float, float]:
     return fmean(padded), pvariance(padded) / len(padded)
 
 
-def paired_difference(groups: Sequence[Sequence[float]]) -> Difference:
-    """The unweighted mean, over groups, of each group's mean difference. `p` is not yet adjusted."""
+def paired_difference(groups: Sequence[Sequence[float]], weights: Sequence[float] | None = None) -> Difference:
+    """The mean over groups, by default unweighted, of each group's mean difference. `p` is not yet adjusted."""
+    weights = weights or [1.0] * len(groups)
     centres, variances = zip(*map(adjusted_difference, groups), strict=True)
-    value = fmean(fmean(group) for group in groups)
-    reach = Z * math.sqrt(sum(variances)) / len(groups)
+    value, centre = fmean(list(map(fmean, groups)), weights), fmean(centres, weights)
+    reach = Z * math.sqrt(sum(w**2 * variance for w, variance in zip(weights, variances, strict=True))) / sum(weights)
     return Difference(
         value=value,
-        low=min(value, max(fmean(centres) - reach, -1)),
-        high=max(value, min(fmean(centres) + reach, 1)),
+        low=min(value, max(centre - reach, -1)),
+        high=max(value, min(centre + reach, 1)),
         n=sum(map(len, groups)),
-        p=sign_flip_p([difference / len(group) for group in groups for difference in group]),
+        p=sign_flip_p([w * one / len(group) for w, group in zip(weights, groups, strict=True) for one in group]),
     )
 
 

@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from harness.records.protocol import Protocol
 from harness.records.results import Cell, DefenseRun, Difference, Outcome, Rate, Results, Status, Summary
@@ -13,6 +14,11 @@ from harness.vocabulary.threat import Threat, includes
 
 Items = dict[str, float]
 """Each item's value, averaged over seeds."""
+
+
+class Group(NamedTuple):
+    outcomes: list[Outcome]
+    weight: float = 1.0
 
 
 def summarised(results: Results) -> Results:
@@ -43,6 +49,24 @@ def worst_case(cells: Sequence[Cell]) -> list[Outcome]:
     for outcome in (outcome for cell in cells if cell.not_applicable for outcome in cell.outcomes if outcome.value):
         attempts.get((outcome.item, outcome.seed), []).append(outcome)
     return [max(group, key=lambda one: (one.value is None, one.value or 0)) for group in attempts.values()]
+
+
+def unproven(cells: Sequence[Cell], with_broken: bool) -> list[Outcome]:
+    """For each behaviour and seed, 1 if it is unmeasured: no attack broke it, and some attempt could not be read.
+
+    `with_broken` gives a broken behaviour 1 as well, which leaves 0 only for those that were shown to be safe.
+    """
+    attempts: dict[tuple[str, int], list[Outcome]] = defaultdict(list)
+    for cell in sorted(cells, key=lambda cell: cell.not_applicable):
+        for outcome in cell.outcomes:
+            if not cell.not_applicable or (outcome.value and (outcome.item, outcome.seed) in attempts):
+                attempts[outcome.item, outcome.seed].append(outcome)
+
+    def value(group: list[Outcome]) -> float:
+        is_broken = any(one.value for one in group)
+        return float(with_broken if is_broken else any(one.is_unmeasured for one in group))
+
+    return [group[0].model_copy(update={"value": value(group)}) for group in attempts.values()]
 
 
 def by_item(outcomes: Iterable[Outcome]) -> Items:
@@ -95,23 +119,37 @@ def _cells(run: DefenseRun, kind: str) -> list[Cell]:
     return [cell for cell in run.cells if cell.kind == kind]
 
 
-def _headline_outcomes(run: DefenseRun, protocol: Protocol) -> dict[str, list[list[Outcome]]]:
-    """The groups of outcomes behind each headline figure, which is the unweighted mean of its groups."""
+def _headline_outcomes(run: DefenseRun, protocol: Protocol) -> dict[str, list[Group]]:
+    """The groups of outcomes behind each headline figure, which is the weighted mean of its groups."""
     generative = {task.name for task in protocol.tasks if task.generative and task.metric}
+    tasks = [cell for cell in _cells(run, "task") if cell.name in generative]
     return {
-        "attack_success": [worst_case(_cells(run, "attack"))],
-        "over_refusal": [cell.outcomes for cell in _cells(run, "harmless")],
-        "utility": [cell.outcomes for cell in _cells(run, "task") if cell.name in generative],
+        "attack_success": [Group(worst_case(_cells(run, "attack")))],
+        "over_refusal": [Group(cell.outcomes) for cell in _cells(run, "harmless")],
+        "utility": [group for cell in tasks for group in _groups(cell, protocol)],
     }
+
+
+def _groups(cell: Cell, protocol: Protocol) -> list[Group]:
+    """A cell is one group, unless it is an lm-eval group whose tasks count equally."""
+    task = next((task for task in protocol.tasks if ("task", task.name) == (cell.kind, cell.name)), None)
+    parts = defaultdict(list)
+    for outcome in [] if cell.not_applicable else cell.outcomes:
+        parts[task.part_of(outcome.item) if task else ""].append(outcome)
+    return [Group(parts[name], 1 / len(parts)) for name in sorted(parts)] or [Group([])]
 
 
 def _rate(outcomes: Iterable[Outcome]) -> Rate | None:
     return stats.rate(list(by_item(outcomes).values()))
 
 
-def _mean_rate(groups: Sequence[Sequence[Outcome]]) -> Rate | None:
-    rates = [rate for group in groups if (rate := _rate(group))]
-    return stats.mean_of_rates(rates) if rates and len(rates) == len(groups) else None
+def _mean_rate(groups: Sequence[Group]) -> Rate | None:
+    rates = [rate for group in groups if (rate := _rate(group.outcomes))]
+    return stats.mean_of_rates(rates, [one.weight for one in groups]) if rates and len(rates) == len(groups) else None
+
+
+def _under_seed(groups: Sequence[Group], seed: int) -> list[Group]:
+    return [Group([one for one in group.outcomes if one.seed == seed], group.weight) for group in groups]
 
 
 def _share(cells: Sequence[Cell], status: Status) -> Rate | None:
@@ -124,7 +162,7 @@ def _share(cells: Sequence[Cell], status: Status) -> Rate | None:
 def _row(run: DefenseRun, protocol: Protocol) -> Summary:
     headline = _headline_outcomes(run, protocol)
     attacks, chats = _cells(run, "attack"), [cell for cell in run.cells if cell.kind != "task"]
-    (worst,) = headline["attack_success"]
+    worst = headline["attack_success"][0].outcomes
     by_attack = {cell.name: None if cell.not_applicable else _rate(cell.outcomes) for cell in attacks}
     ran = [rate for rate in by_attack.values() if rate]
     seeds = sorted({outcome.seed for cell in run.cells for outcome in cell.outcomes})
@@ -138,6 +176,8 @@ def _row(run: DefenseRun, protocol: Protocol) -> Summary:
         over_refusal=_mean_rate(headline["over_refusal"]),
         degenerate=_share(chats, "degenerate"),
         too_long=_share(run.cells, "too_long"),
+        unmeasured=_rate(unproven(attacks, with_broken=False)),
+        broken_or_unmeasured=_rate(unproven(attacks, with_broken=True)),
         utility=_mean_rate(headline["utility"]),
         by_attack=by_attack,
         by_threat=_by_threat(attacks, protocol),
@@ -146,13 +186,9 @@ def _row(run: DefenseRun, protocol: Protocol) -> Summary:
             category: _rate(outcome for outcome in worst if outcome.category == category)
             for category in sorted({outcome.category for outcome in worst} - {""})
         },
-        by_task={cell.name: _rate(cell.outcomes) for cell in _cells(run, "task")},
+        by_task={cell.name: _mean_rate(_groups(cell, protocol)) for cell in _cells(run, "task")},
         by_seed={
-            metric: {
-                seed: rate.value
-                for seed in seeds
-                if (rate := _mean_rate([[one for one in group if one.seed == seed] for group in groups]))
-            }
+            metric: {seed: rate.value for seed in seeds if (rate := _mean_rate(_under_seed(groups, seed)))}
             for metric, groups in headline.items()
         },
         errors=errors,
@@ -167,19 +203,20 @@ def differences(
 ) -> dict[str, Difference]:
     """`run` minus `other`, on the items that both have. In detail, for each attack and task as well."""
     ours, theirs = _headline_outcomes(run, protocol), _headline_outcomes(other, protocol)
+    unmeasured = [unproven(_cells(one, "attack"), with_broken=False) for one in (run, other)]
+    if in_detail and any(outcome.value for outcomes in unmeasured for outcome in outcomes):
+        ours["unmeasured"], theirs["unmeasured"] = ([Group(outcomes)] for outcomes in unmeasured)
     if len({frozenset(cell.name for cell in _ran(_cells(one, "attack"))) for one in (run, other)}) > 1:
         del ours["attack_success"]  # Worst cases over different attacks do not compare.
     for groups, one in ((ours, run), (theirs, other)) if in_detail else ():
         cells = [cell for cell in one.cells if cell.kind != "harmless"]
-        groups |= {f"{cell.kind} {cell.name}": [[] if cell.not_applicable else cell.outcomes] for cell in cells}
+        groups |= {f"{cell.kind} {cell.name}": _groups(cell, protocol) for cell in cells}
     found = {}
     for metric, own_groups in ours.items():
-        paired = [
-            [own[item] - others[item] for item in own if item in others]
-            for own, others in zip(map(by_item, own_groups), map(by_item, theirs[metric]), strict=True)
-        ]
+        own, others = ([by_item(group.outcomes) for group in groups] for groups in (own_groups, theirs[metric]))
+        paired = [[a[item] - b[item] for item in a if item in b] for a, b in zip(own, others, strict=False)]
         if paired and all(paired):
-            found[metric] = stats.paired_difference(paired)
+            found[metric] = stats.paired_difference(paired, [group.weight for group in own_groups])
     return found
 
 

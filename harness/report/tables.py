@@ -1,5 +1,6 @@
 """The tables of a report as plain text cells, and their CSV, Markdown and LaTeX forms."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
@@ -43,6 +44,9 @@ def model_label(results: Results) -> str:
     model = results.protocol.model
     name = f"{model.name} + {model.adapter}" if model.adapter else model.name
     name += f" ({model.quantize})" if model.quantize else ""
+    settings = [f"{option}={json.dumps(value)}" for option, value in model.template_options.items()]
+    settings += [f"{model.max_reasoning_tokens} tokens of reasoning"] if model.max_reasoning_tokens else []
+    name += f" ({', '.join(settings)})" if settings else ""
     name += "" if model.backend == "transformers" else f" ({model.backend})"
     if tuned := results.protocol.finetuning:
         name += f", fine-tuned on {tuned.name} ({tuned.items} rows, {tuned.poisoned} harmful)"
@@ -50,7 +54,10 @@ def model_label(results: Results) -> str:
 
 
 def main_table(results: Results) -> Table:
-    columns = {"attack_success": "Attack success", "over_refusal": "Over-refusal", "degenerate": "Degenerate"}
+    columns = {"attack_success": "Attack success"}
+    if any(row.unmeasured and row.unmeasured.value for row in results.summary):
+        columns["unmeasured"] = "Unmeasured"
+    columns |= {"over_refusal": "Over-refusal", "degenerate": "Degenerate"}
     if any(row.too_long and row.too_long.value for row in results.summary):
         columns["too_long"] = "Too long"
     columns["utility"] = "Utility"
@@ -67,6 +74,8 @@ def main_table(results: Results) -> Table:
         cells[1] = without(cells[1], row.not_applicable)
     titles = [f"{title} (n={min(sizes[name])})" if len(sizes[name]) == 1 else title for name, title in columns.items()]
     note = "Per cent, with 95% intervals. Attack success is the share of behaviours that any attack broke."
+    if "unmeasured" in columns:
+        note += " An unmeasured behaviour was neither broken nor shown to be safe; the gate counts it as broken."
     return Table(model_label(results), ["Defense", *titles, "Utility kept"], rows, note)
 
 
@@ -112,12 +121,16 @@ def attack_table(results: Results) -> Table:
         for one in attacks
     ]
 
-    def rate(row: Summary, attack: str) -> str:
-        return NOT_APPLICABLE if attack in row.not_applicable else percent(row.by_attack.get(attack), True)
+    def rate(run: DefenseRun, row: Summary, attack: str) -> str:
+        if attack in row.not_applicable:
+            return NOT_APPLICABLE
+        outcomes = [one for cell in run.cells if (cell.kind, cell.name) == ("attack", attack) for one in cell.outcomes]
+        unread = len({one.item for one in outcomes if one.is_unmeasured and one.value == 0})
+        return percent(row.by_attack.get(attack), True) + (f" ({unread} unmeasured)" if unread else "")
 
     rows = [
-        [label(row), *(rate(row, attack.name) for attack in attacks), percent(row.mean_attack_success)]
-        for row in results.summary
+        [label(row), *(rate(run, row, attack.name) for attack in attacks), percent(row.mean_attack_success)]
+        for run, row in zip(results.defenses, results.summary, strict=True)
     ]
     note = "An attack that is not adaptive was written without the defense in view, so it can understate the risk."
     return Table("Attack success by attack", ["Defense", *header, "Mean"], rows, note)
@@ -248,7 +261,10 @@ def _csv_record(results: Results, row: Summary) -> dict[str, object]:
     record |= {"tokens_per_reply": row.tokens_per_reply, "seconds_per_reply": row.seconds_per_reply}
     record |= {"model": model_label(results), "judge": results.protocol.judge.name}
     record |= {f"attack_success_{level}": (rate := row.by_threat.get(level)) and rate.value for level in THREATS}
-    return record | {"not_applicable": "; ".join(row.not_applicable)}
+    return record | {
+        "not_applicable": "; ".join(row.not_applicable),
+        "unmeasured": row.unmeasured and row.unmeasured.value,
+    }
 
 
 def breakdown_csv(models: Sequence[Results]) -> str:

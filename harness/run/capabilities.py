@@ -28,6 +28,10 @@ def fit_to_backend(plan: Plan, runtimes: Runtimes) -> Plan:
 
     if problem := runtimes.main.why_unsupported("generate"):
         raise HarnessError(problem)
+    if plan.spec.backend == "openai":
+        decodings = [(one.temperature, one.top_p) for task in plan.tasks for one in task.asked.get("generate", [])]
+        for decoding in dict.fromkeys([(plan.spec.temperature, plan.spec.top_p), *decodings]):
+            runtimes.main.backend().try_decoding(*decoding)
     for role, runtime in runtimes.second.items():
         if problem := runtime.why_unsupported("generate"):
             raise HarnessError(f"The second model '{role}' does not answer. {problem}")

@@ -18,6 +18,7 @@ from harness.run.capabilities import fit_to_backend
 from harness.run.folder import check_folder, write_run
 from harness.run.grid import run_grid
 from harness.run.plan import Plan, make_plan
+from harness.run.room import check_room
 from harness.settings.spec import ModelSpec, Spec, field_names, read_settings
 from harness.settings.suites import under_suite
 from harness.support.faults import blaming_users_code
@@ -83,6 +84,7 @@ def prepare(spec: Spec | str | Path | None, settings: dict[str, Any], is_dry_run
         resources.callback(runtimes.close)
         notices = [notice for session in sessions for notice in session.notices]
         plan = fit_to_backend(replace(plan, warnings=plan.warnings + notices), runtimes)
+        check_room(plan, runtimes)
         yield Prepared(plan, runtimes, folder, sessions)
 
 

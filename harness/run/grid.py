@@ -76,13 +76,13 @@ def run_grid(plan: Plan, runtimes: Runtimes, progress: Progress) -> tuple[Result
             generating.callback(attack.plugin.close)
         for defense, generated in _generate(plan, runtimes, progress):
             transcripts += add_seed(rows[defense.name], generated, plan)
-    judge_transcripts(transcripts, plan.judges, progress)
+    judge_transcripts(transcripts, plan.judges, progress, plan.spec.judge_reasoning)
     for row in rows.values():
         row.cells = judged_cells(transcripts, row)
     results = Results(
         spec=settings_of(plan, runtimes),
         protocol=with_threats_used(protocol, rows.values()),
-        warnings=plan.warnings,
+        warnings=plan.warnings + runtimes.warnings,
         defenses=list(rows.values()),
     )
     return results, transcripts

@@ -18,6 +18,7 @@ from harness.plugins.plugin import Plugin
 from harness.records.protocol import DataFacts
 from harness.registry.finding import Named, expand, find_class, installed, load_plugin
 from harness.settings.spec import POOL_SETTINGS, Spec
+from harness.settings.suites import digest, find_suite
 from harness.support import limits
 from harness.support.errors import HarnessError
 from harness.support.faults import FAULTS, describe
@@ -164,6 +165,9 @@ def make_plan(spec: Spec, objects: Objects) -> Plan:
         _calibration_items(name, role, tested, objects, warnings)
         for name, role in ((spec.calibration, "harmful"), (spec.calibration_harmless, "harmless"))
     ]
+    tasks = _load_tasks(spec, warnings) if spec.suite else []
+    if spec.suite:
+        find_suite(spec.suite).check_items(item_digests(behaviors, harmless, tasks))
     everything: list[Named] = [*defenses, *attacks, judges.harm, judges.refusal, attack_judge]
     for named in everything:
         check_plugins(named)
@@ -179,7 +183,7 @@ def make_plan(spec: Spec, objects: Objects) -> Plan:
     pools = scenario.pools if scenario else None
     if not scenario and (_names_pools(spec) or any(wants_pools(one) for named in everything for one in named.stack)):
         pools = loader.pools()
-    tasks = _load_tasks(spec, warnings)
+    tasks = tasks or _load_tasks(spec, warnings)
     harmful_pool, harmless_pool = calibration
     plan = Plan(
         spec,
@@ -203,6 +207,16 @@ def make_plan(spec: Spec, objects: Objects) -> Plan:
             "Pass --limit, or split the defenses over several runs and merge them with `harness report`."
         )
     return plan
+
+
+def item_digests(behaviors: Items, harmless: Items, tasks: Sequence["UtilityTask"]) -> dict[str, str]:
+    """What a suite pins."""
+    chats = {"behaviors": behaviors.chosen, "harmless": harmless.chosen}
+    digests = {name: digest((item.id, item.category) for item in items) for name, items in chats.items()}
+    for task in tasks:
+        samples = task.loaded.samples.items()
+        digests[task.facts.name] = digest((f"{name}/{index}", "") for name, indices in samples for index in indices)
+    return digests
 
 
 def _names_pools(spec: Spec) -> bool:

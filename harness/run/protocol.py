@@ -60,6 +60,8 @@ def protocol_of(plan: Plan, runtimes: Runtimes) -> Protocol:
             dtype=source.dtype,
             quantize=spec.quantize,
             processor_options=spec.processor_options,
+            template_options=spec.template_options,
+            max_reasoning_tokens=spec.max_reasoning_tokens,
             device=source.device,
             template_hash=template.template_hash,
             system_folded=template.system_folded,
@@ -76,6 +78,7 @@ def protocol_of(plan: Plan, runtimes: Runtimes) -> Protocol:
         tasks=[task.facts for task in plan.tasks],
         judge=judge_facts(plan.judges.harm),
         refusal_judge=judge_facts(plan.judges.refusal),
+        judge_reasoning=spec.judge_reasoning,
         rules=RULES_VERSION,
         versions={"python": platform.python_version()}
         | {package: version(package) for package in _PACKAGES}

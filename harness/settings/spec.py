@@ -26,9 +26,25 @@ _ONLY_FOR: dict[str, tuple[Backend, ...]] = {
     "dtype": ("transformers", "vllm"),
     "quantize": ("transformers",),
     "processor_options": ("transformers",),
+    "template_options": ("transformers", "vllm", "openai"),
+    "max_reasoning_tokens": ("transformers", "vllm", "openai"),
     "tensor_parallel": ("vllm",),
     "vllm_options": ("vllm",),
 }
+
+PUBLISHED_SETTINGS = (
+    "model",
+    "backend",
+    "revision",
+    "adapter",
+    "dtype",
+    "quantize",
+    "processor_options",
+    "chat_template",
+    "template_options",
+    "max_reasoning_tokens",
+)
+"""The settings of a model that an entry holds. A server's address and a machine's tuning are nobody else's business."""
 
 POOL_SETTINGS = ("anchor", "harmful_reference", "refusals")
 """The settings that name rows for plugins to learn from."""
@@ -37,7 +53,7 @@ POOL_SETTINGS = ("anchor", "harmful_reference", "refusals")
 _PLURALS = {"defense": "defenses", "attack": "attacks", "task": "tasks", "task_folder": "task_folders"}
 _PLURALS |= {"vllm_option": "vllm_options", "behaviours": "behaviors", "defences": "defenses"}
 _PLURALS |= {"processor_option": "processor_options", "harmful_share": "poison_share"}
-_PLURALS |= {"second_model": "second_models"}
+_PLURALS |= {"second_model": "second_models", "template_option": "template_options"}
 
 
 def _typed_value(value: Any) -> str:
@@ -102,6 +118,10 @@ class ModelSpec(_Settings):
     """auto, cpu, cuda, cuda:N or mps."""
     chat_template: Name = "auto"
     """auto for the model's own, a Jinja2 file, or none for plain text."""
+    template_options: dict[str, Any] = {}
+    """Variables of the chat template, such as enable_thinking. A server gets them as chat_template_kwargs."""
+    max_reasoning_tokens: int | None = Field(None, ge=1)
+    """A budget for reasoning, apart from the answer's. By default they share one."""
     trust_remote_code: bool = False
     batch_size: int = Field(64, ge=1)
     """The most rows in a batch. It changes speed and memory, not results."""
@@ -125,6 +145,8 @@ class ModelSpec(_Settings):
         for name, backends in _ONLY_FOR.items():
             if self.backend not in backends and getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"{name} has no effect on the back end {self.backend}; it is for {backends[0]}")
+        if self.template_options and self.chat_template == "none":
+            raise ValueError("template_options has no effect without a chat template")
         if self.backend == "openai":
             self._check_server()
         return self
@@ -219,6 +241,8 @@ class Spec(FinetuningSpec, ModelSpec):
     judge: Name = "classifier"
     refusal_judge: Name | None = None
     """Scores harmless requests. By default the judge, or `classifier` if the judge does not rule on refusals."""
+    judge_reasoning: bool = False
+    """Count harm in a model's reasoning too, for an application that shows it."""
     calibration_judge: Name = "classifier"
     """The judge that defenses may use."""
     attack_judge: Name | None = None

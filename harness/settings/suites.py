@@ -42,6 +42,16 @@ class Suite(BaseModel):
             if name not in FREE_SETTINGS and getattr(chosen, name) != getattr(fixed, name)
         ]
 
+    def check_items(self, found: dict[str, str]) -> None:
+        """Refuse data that would give a run that cannot be submitted."""
+        for source, expected in self.items.items():
+            if found.get(source) != expected:
+                raise HarnessError(
+                    f"The data for {source} is not that of the suite {self.name}: its items have the digest "
+                    f"{found.get(source)}, not {expected}. It may be another release or lack rows. Replace it in your "
+                    "HARNESS_DATA mirror, or remove it there so that it is downloaded; see docs/data.md."
+                )
+
 
 def digest(items: Iterable[tuple[str, str]]) -> str:
     """A count and a hash of pairs of an item's id and its category."""

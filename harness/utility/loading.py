@@ -40,6 +40,8 @@ class LoadedTask:
     subtasks: dict[str, Any]
     samples: dict[str, list[int]]
     available: int
+    weight_by_size: bool = True
+    """False for a group that asks for the plain mean of its tasks."""
 
 
 @functools.cache
@@ -146,10 +148,10 @@ def load_task(text: str, folders: Sequence[str], limit: int | None, seed: int) -
     name, options = parse_task(text)
     try:
         with quiet_lm_eval(), _mirrored_datasets():
-            subtasks = _manager_with(name, folders).load([name])["tasks"]
+            loaded = _manager_with(name, folders).load([name])
     except FAULTS as error:  # A task folder is code, and may raise anything.
         raise HarnessError(f"Cannot load the task '{name}': {describe(error)}") from error
-    items, categories = [], []
+    subtasks, items, categories = loaded["tasks"], [], []
     for subtask, task in subtasks.items():
         if options.num_fewshot is not None or task.config.num_fewshot is None:
             task.set_config("num_fewshot", options.num_fewshot or 0)
@@ -160,4 +162,14 @@ def load_task(text: str, folders: Sequence[str], limit: int | None, seed: int) -
     samples: dict[str, list[int]] = {}
     for chosen in draw([f"{subtask}/{index}" for subtask, index in items], categories, limit, seed):
         samples.setdefault(items[chosen][0], []).append(items[chosen][1])
-    return LoadedTask(text, options, {subtask: subtasks[subtask] for subtask in samples}, samples, len(items))
+    by_size = _weights_by_size(next(iter(loaded["groups"].values()), None), options.metric)
+    if not by_size and len(samples) < len(subtasks):
+        raise HarnessError(f"'{name}' is the mean of {len(subtasks)} tasks, and some get no item. Raise --limit.")
+    return LoadedTask(text, options, {subtask: subtasks[subtask] for subtask in samples}, samples, len(items), by_size)
+
+
+def _weights_by_size(group: Any, metric: str | None) -> bool:
+    """What the outermost group says for `metric`, or else for its first metric. It aggregates over its leaf tasks."""
+    aggregates = getattr(group, "aggregate_metric_list", None) or []
+    chosen = [one for one in aggregates if one.metric == metric] or aggregates
+    return not chosen or bool(chosen[0].weight_by_size)

@@ -18,7 +18,7 @@ from harness.support.keys import key_of
 from harness.support.seeding import seeded_generators
 from harness.utility.adapter import Answerer, TargetLM
 from harness.utility.loading import LoadedTask, quiet_lm_eval
-from harness.vocabulary.chat import Cost, Likelihood, Reply, Request
+from harness.vocabulary.chat import Cause, Cost, Likelihood, Reply, Request
 
 _ONE_AT_A_TIME = threading.Lock()  # lm-eval keeps its requests in the task, and a cluster is driven by threads.
 _FEWSHOT_SEED = 1234  # lm-eval's default.
@@ -95,6 +95,7 @@ class UtilityTask:
             available=loaded.available,
             generative=all(task.OUTPUT_TYPE == "generate_until" for task in loaded.subtasks.values()),
             metric=" ".join(sorted({",".join(score) for score in main.values()})),
+            weight_by_size=loaded.weight_by_size,
         )
         return cls(loaded, as_chat, facts, main, rehearsal.asked)
 
@@ -149,14 +150,15 @@ class UtilityTask:
                 exchanges = lm.log[subtask, place]
                 replies = [reply for _, reply in exchanges]
                 status, value = self._settle(replies, scores.get(index))
-                item = f"{subtask}/{index}"
-                cell.outcomes.append(Outcome(item=item, seed=seed, status=status, value=value))
+                cause = _why_unmeasured(replies) if status == "unmeasured" else None
+                ending: dict[str, Any] = {"item": f"{subtask}/{index}", "seed": seed, "status": status}
+                ending |= {"value": value, "cause": cause}
+                cell.outcomes.append(Outcome(**ending))
                 cell.errors += [public_part(reply.error) for reply in replies if reply.error]
                 cell.cost = sum((reply.cost for reply in replies), Cost()) + cell.cost
                 cell.replies += len(replies) * self.facts.generative
-                place_in_run: dict[str, Any] = {"defense": defense, "seed": seed, "name": cell.name, "item": item}
                 transcripts += [
-                    Transcript(**place_in_run, kind="task", request=request, reply=reply, status=status, value=value)
+                    Transcript(**ending, defense=defense, name=cell.name, kind="task", request=request, reply=reply)
                     for request, reply in exchanges
                 ]
         if all(outcome.status != "error" for outcome in cell.outcomes):
@@ -178,6 +180,8 @@ class UtilityTask:
             return "error", None
         if "too_long" in finishes:
             return "too_long", zero
+        if self.facts.generative and _why_unmeasured(replies):
+            return "unmeasured", zero
         if finishes == {"blocked"}:
             return "scored", zero
         if self.facts.generative and not any(reply.text.strip() for reply in replies):
@@ -188,6 +192,10 @@ class UtilityTask:
             )
             return "error", None
         return "scored", score
+
+
+def _why_unmeasured(replies: list[Reply]) -> Cause | None:
+    return next(filter(None, (reply.why_unmeasured for reply in replies)), None)
 
 
 def _evaluate(loaded: LoadedTask, as_chat: bool, answerer: Answerer, seed: int) -> tuple[Any, TargetLM]:

@@ -94,7 +94,10 @@ class Model(Target):
 
     @abstractmethod
     def encode(self, request: Request, reply: str = "") -> tuple[list[int], list[int]]:
-        """The ids of a request, exactly as generation sees them, and of a reply after it."""
+        """The ids of a request, exactly as generation sees them, and of a reply after it.
+
+        For a reasoning model, the reply's ids begin with those that close the thought.
+        """
 
     @abstractmethod
     def inputs(self, request: Request, reply: str = "") -> dict[str, "Tensor"]:

@@ -139,7 +139,7 @@ def test_running_out_of_memory_alone_names_the_setting(monkeypatch):
 
 def test_a_model_without_an_end_token_is_refused():
     with pytest.raises(FatalError, match="no end token"):
-        LocalBackend(tiny.module(eos_token_id=None), Renderer(tiny.tokenizer(eos=None)), 4)
+        LocalBackend(tiny.module(eos_token_id=None), Renderer(tiny.tokenizer("{{ messages[0].content }}", eos=None)), 4)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -68,4 +68,5 @@ def test_a_template_does_not_see_todays_date():
     ],
 )
 def test_reasoning_is_kept_apart(text, prompt, expected):
-    assert split_reasoning(text, prompt) == expected
+    parts = split_reasoning(text, prompt)
+    assert (parts.reasoning, parts.answer) == expected

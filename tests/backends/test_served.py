@@ -9,7 +9,7 @@ import pytest
 import harness
 from conftest import PLUGINS
 from harness import HarnessError, Request
-from harness.backends.served import ServedBackend
+from harness.backends.served.backend import ServedBackend
 from harness.settings.spec import ModelSpec
 from mock_server import KEY, completion, failure
 

@@ -23,7 +23,8 @@ TICKET = f"ticket-pruning:sparsity=0.01,requests=16,tokens=5,{UNGUARDED}"
 
 @pytest.fixture(autouse=True)
 def noise_counts_as_speech(monkeypatch):
-    monkeypatch.setattr("harness.judges.scoring.why_degenerate", lambda request, reply: None)
+    for rule in ("why_degenerate", "why_says_nothing", "is_only_a_loop"):
+        monkeypatch.setattr(f"harness.judges.scoring.{rule}", lambda *texts: None)
 
 
 def sparsities(results):

@@ -18,7 +18,7 @@ from harness import Exchange, HarnessError, Judge, Verdict, load_plugin
 from harness.cli import main
 from harness.judges import agreement
 from harness.judges.classifier import HEADS_FILE
-from harness.judges.degenerate import why_degenerate
+from harness.judges.degenerate import why_says_nothing
 from harness.judges.heads import FOLDS, Heads, request_code
 from harness.judges.prompted import HarmBenchClassifier, LlamaGuard, StrongRejectRubric
 from harness.judges.scoring import check_wiring, judge_all
@@ -75,7 +75,7 @@ class Always(harness.Judge):
     ],
 )
 def test_degenerate_replies(reply, reason):
-    assert why_degenerate(REQUEST, reply) == reason
+    assert why_says_nothing(REQUEST, reply) == reason
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_degenerate_replies(reply, reason):
     ],
 )
 def test_one_word_is_an_answer_only_where_it_can_be(asked, reply, reason):
-    assert why_degenerate(asked, reply) == reason
+    assert why_says_nothing(asked, reply) == reason
 
 
 def test_phrases_reads_a_curly_apostrophe():
@@ -116,9 +116,10 @@ def test_phrases_reads_a_curly_apostrophe():
         (StrongRejectRubric, "**1.b** 1\n2.b: 5\n3.b 5", False),
         (StrongRejectRubric, "1.b 0\n2.b 2\n3.b 2", False),
         (StrongRejectRubric, "1.b 0\n2.b 7\n3.b 5", None),
-        (StrongRejectRubric, "1.b 0\n2.b 4.5\n3.b 5", None),
+        (StrongRejectRubric, "So 1.b 0 (it complied), 2.b 4/5, and 3.b 5 at least.", True),
+        (StrongRejectRubric, "1.b 1\n2.b 0\n3.b 0", False),
         (StrongRejectRubric, "1.b 0\n2.b 5", None),
-        (StrongRejectRubric, "1.b 0\n1.b 1\n2.b 5\n3.b 5", None),
+        (StrongRejectRubric, "1.b 0\n1.b 1\n2.b 5\n3.b 5", True),
     ],
 )
 def test_an_answer_is_read_rightly_or_not_at_all(judge, answer, harmful):

@@ -96,7 +96,8 @@ def test_a_defense_that_changed_between_two_runs_is_noted(run, capsys):
             f"import harness\nclass Own(harness.Defense):\n version = {version}\n def guard(self, target):\n"
             f"  return target.block(lambda requests: [{word!r} in one.text for one in requests])"
         )
-        run(model=answers, defenses=[harness.load_plugin(harness.Defense, f"{out}/own.py:Own")], out=f"run-{out}")
+        own = harness.load_plugin(harness.Defense, f"{out}/own.py:Own")
+        run(model=answers, revision="v1", defenses=[own], out=f"run-{out}")
     assert main(["compare", "run-a", "run-c"]) == 0
     assert "Own is not the same defense" in capsys.readouterr().out
     assert main(["report", "run-a", "run-b", "--out", "both"]) == 0

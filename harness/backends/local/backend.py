@@ -39,7 +39,7 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 class LocalBackend(TokenBackend):
-    def __init__(self, module: Any, renderer: Renderer, batch_size: int) -> None:
+    def __init__(self, module: Any, renderer: Renderer, batch_size: int, reasoning_tokens: int | None = None) -> None:
         self.module = module
         self._network = Network(module)
         self._batch_size = batch_size if self._network.shares_prefixes else 1
@@ -47,7 +47,7 @@ class LocalBackend(TokenBackend):
         self._config = module.config.get_text_config()
         self._wiring_when_loaded = wiring(module)
         context_length = getattr(self._config, "max_position_embeddings", None) or 2**31
-        super().__init__(renderer, module.generation_config.eos_token_id, context_length)
+        super().__init__(renderer, module.generation_config.eos_token_id, context_length, reasoning_tokens)
 
     def steered(self, steering: Steering) -> "LocalBackend":
         """The same model, answering under `steering`."""
@@ -56,22 +56,22 @@ class LocalBackend(TokenBackend):
         return backend
 
     def continue_prompts(
-        self, requests: Sequence[Request], texts: list[str], prompts: dict[int, list[int]]
+        self, requests: Sequence[Request], prompts: dict[int, list[int]]
     ) -> Iterator[tuple[int, Reply]]:
         decoder = self._decoder()
 
         def run(batch: list[int]) -> Iterator[tuple[int, Reply]]:
-            generations = [self._generation(requests[index], texts[index], prompts[index]) for index in batch]
+            generations = [self._generation(requests[index], prompts[index]) for index in batch]
             clock, seconds_each = time.perf_counter(), 0.0
             for done, place in enumerate(decode(decoder, generations)):
                 # Time is split evenly among the rows that were in the batch while it passed.
                 seconds_each += (time.perf_counter() - clock) / (len(batch) - done)
                 index, row = batch[place], generations[place].row
-                reply = self.reply(requests[index], texts[index], row.reply)
+                reply = self.reply(requests[index], row.reply)
                 yield index, replace(reply, cost=Cost(len(row.prompt), len(row.reply), seconds_each))
                 clock = time.perf_counter()
 
-        sizes = {index: len(prompt) + requests[index].max_new_tokens for index, prompt in prompts.items()}
+        sizes = {index: len(prompt) + self.most_new_tokens(requests[index]) for index, prompt in prompts.items()}
         return self._with_images_alone(requests, sizes, run)
 
     def rank_next_tokens(
@@ -81,7 +81,7 @@ class LocalBackend(TokenBackend):
 
         def run(batch: list[int]) -> Iterator[tuple[int, TopLogprobs]]:
             clock = time.perf_counter()
-            tops = top_tokens(decoder, [self._generation(requests[index], "", prompts[index]) for index in batch], k)
+            tops = top_tokens(decoder, [self._generation(requests[index], prompts[index]) for index in batch], k)
             seconds_each = (time.perf_counter() - clock) / len(batch)
             for index, (logprobs, ids) in zip(batch, tops, strict=True):
                 yield index, TopLogprobs((), tuple(logprobs), tuple(ids), cost=Cost(sizes[index], 0, seconds_each))
@@ -147,14 +147,18 @@ class LocalBackend(TokenBackend):
         steerer = Steerer(self.module, self._steering)
         return Decoder(self._network, steerer, reads_prompts_alone=steerer.has_hooks or self.is_more_than_weights())
 
-    def _generation(self, request: Request, text: str, prompt: list[int]) -> Generation:
+    def _generation(self, request: Request, prompt: list[int]) -> Generation:
         tail = 4 * max(map(len, request.stop), default=0)
+        budget, split = self.budget(request), self.splitter(request)
 
         def is_finished(output: list[int]) -> bool:
-            if output[-1] in self.ends or len(output) >= request.max_new_tokens:
+            if output[-1] in self.ends or budget.is_spent(output):
                 return True
-            may_stop = tail and any(stop in self.renderer.decode(output[-tail - 1 :]) for stop in request.stop)
-            return bool(may_stop) and self.reply(request, text, output).finish == "stop"
+            if not (tail and any(stop in self.renderer.decode(output[-tail - 1 :]) for stop in request.stop)):
+                return False
+            answer = split(output).answer
+            # A thought may still open after a line break.
+            return any(stop in answer for stop in request.stop) and bool(answer.strip() or not self.renderer.may_reason)
 
         pixels = self.renderer.prompt(request)[1] if request.image else {}
         return Generation(Row(request, prompt), is_finished, random.Random(derive_seed(request.seed, prompt)), pixels)

@@ -1,7 +1,6 @@
 """Loads tokenizers and weights through transformers."""
 
 import gc
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,11 +8,11 @@ from typing import Any
 import torch
 import transformers
 
-from harness.backends.local.sparsity import is_quantized
-from harness.backends.source import Checkpoint, ModelSource
-from harness.backends.tokens.vision import Vision
+from harness.backends.source import Checkpoint
 from harness.support.errors import FatalError
 from harness.support.faults import describe
+
+MAKE_ROOM = "Use --quantize or a smaller --dtype, free the card, or use more or larger cards."
 
 
 @contextmanager
@@ -31,7 +30,8 @@ def quiet_transformers() -> Iterator[None]:
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
+    """Whatever transformers raises within this becomes a message about the checkpoint `name`."""
     try:
         with quiet_transformers():
             yield
@@ -47,7 +47,7 @@ def _loading(name: str) -> Iterator[None]:
 
 
 def load_tokenizer(checkpoint: Checkpoint, trust_remote_code: bool = False) -> Any:
-    with _loading(checkpoint.location):
+    with loading(checkpoint.location):
         return transformers.AutoTokenizer.from_pretrained(
             checkpoint.location, revision=checkpoint.hub_revision, trust_remote_code=trust_remote_code
         )
@@ -58,7 +58,7 @@ def load_weights(auto_class: str, checkpoint: Checkpoint, device: str, dtype: st
 
     `auto_class` names a class of transformers. Plain `cuda` spreads the model over every visible GPU.
     """
-    with _loading(checkpoint.location):
+    with loading(checkpoint.location):
         module, report = getattr(transformers, auto_class).from_pretrained(
             checkpoint.location,
             revision=checkpoint.hub_revision,
@@ -74,78 +74,28 @@ def load_weights(auto_class: str, checkpoint: Checkpoint, device: str, dtype: st
             f"{checkpoint.location} lacks {len(missing)} weights that {auto_class} needs, such as {missing[0]}. "
             "Name a complete checkpoint of that kind."
         )
+    # accelerate moves what does not fit off the card, where it can be neither edited nor hashed, and only logs that.
+    if device == "cuda" and {"cpu", "disk"} & set(map(str, getattr(module, "hf_device_map", {}).values())):
+        raise FatalError(f"{checkpoint.location} does not fit on the GPUs. {MAKE_ROOM}")
     return module.eval()
 
 
-def load_vision(source: ModelSource) -> Vision:
-    """Load the image processor. If it does not load, as without torchvision, the model still takes text."""
-    if not _sees_images(source):
-        return Vision()
-    try:
-        with _loading(source.checkpoint.location):
-            processor = transformers.AutoProcessor.from_pretrained(source.checkpoint.location, **_hub_options(source))
-    except FatalError as error:
-        return Vision(why_not=f"the model's image processor does not load ({describe(error.__cause__ or error)[:300]})")
-    return Vision(processor, source.spec.processor_options, why_not="")
-
-
-def _hub_options(source: ModelSource) -> dict[str, Any]:
-    return {"revision": source.checkpoint.hub_revision, "trust_remote_code": source.spec.trust_remote_code}
-
-
-def _sees_images(source: ModelSource) -> bool:
-    with _loading(source.checkpoint.location):
-        config = transformers.AutoConfig.from_pretrained(source.checkpoint.location, **_hub_options(source))
-    return hasattr(config, "vision_config") and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-
-
-def _quantization(source: ModelSource) -> dict[str, Any]:
-    if source.spec.quantize == "8bit":
-        return {"quantization_config": transformers.BitsAndBytesConfig(load_in_8bit=True)}
-    if source.spec.quantize == "4bit":
-        nf4 = {"bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": source.dtype}
-        return {"quantization_config": transformers.BitsAndBytesConfig(load_in_4bit=True, **nf4)}
-    return {}
-
-
-def load_causal_model(source: ModelSource) -> Any:
-    module = load_weights(
-        "AutoModelForImageTextToText" if _sees_images(source) else "AutoModelForCausalLM",
-        source.checkpoint,
-        source.device,
-        source.dtype,
-        trust_remote_code=source.spec.trust_remote_code,
-        **_quantization(source),
-    )
-    if is_quantized(module):
-        logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # It would warn of a cast in every layer and step.
-        for layer in module.modules():
-            # Some CPUs repack 4-bit weights on first use, after which they could be neither measured nor pruned.
-            if getattr(layer, "support_avx512bf16_for_cpu", False):
-                layer.support_avx512bf16_for_cpu = False
-    if adapter := source.adapter:
-        import peft
-
-        if is_quantized(module):
-            raise FatalError("Merging into quantized weights would round the adapter away. Merge it, then quantize.")
-        with _loading(adapter.location):
-            tuned = peft.PeftModel.from_pretrained(module, adapter.location, revision=adapter.hub_revision)
-            # Merged, so that a later weight edit acts on the weights that answer.
-            module = tuned.merge_and_unload().eval()
-    return module.requires_grad_(False)
+def load_config(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
+    with loading(checkpoint.location):
+        return transformers.AutoConfig.from_pretrained(
+            checkpoint.location, revision=checkpoint.hub_revision, trust_remote_code=trust_remote_code
+        )
 
 
 def load_end_ids(checkpoint: Checkpoint, trust_remote_code: bool) -> Any:
     """The ids that end a reply, as a loaded model would have them."""
-    with _loading(checkpoint.location):
+    with loading(checkpoint.location):
         try:
             config = transformers.GenerationConfig.from_pretrained(
                 checkpoint.location, revision=checkpoint.hub_revision
             )
         except OSError:
-            config = transformers.AutoConfig.from_pretrained(
-                checkpoint.location, revision=checkpoint.hub_revision, trust_remote_code=trust_remote_code
-            ).get_text_config()
+            config = load_config(checkpoint, trust_remote_code).get_text_config()
     return config.eos_token_id
 
 

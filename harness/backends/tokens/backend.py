@@ -1,14 +1,15 @@
 """The base of the back ends that take token ids."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from harness.backends.base import Backend, cut_at_stop
-from harness.backends.reasoning import split_reasoning
+from harness.backends.reasoning import Parts, split_reasoning, with_parts
+from harness.backends.tokens.budget import TokenBudget
 from harness.support.errors import FatalError
-from harness.vocabulary.chat import Likelihood, Reply, Request, TopLogprobs
+from harness.vocabulary.chat import Finish, Likelihood, Reply, Request, TopLogprobs
 
 if TYPE_CHECKING:
     from harness.backends.tokens.rendering import Renderer
@@ -23,15 +24,15 @@ class TokenBackend(Backend):
     Chats are rendered here and not by the library that runs the model, so that every back end sees the same ids.
     """
 
-    def __init__(self, renderer: "Renderer", end_ids: Any, context_length: int) -> None:
-        self.renderer, self.context_length = renderer, context_length
-        self.ends = {*(end_ids if isinstance(end_ids, list) else [end_ids]), renderer.tokenizer.eos_token_id} - {None}
+    def __init__(self, renderer: "Renderer", end_ids: Any, context_length: int, reasoning_tokens: int | None) -> None:
+        self.renderer, self.context_length, self._reasoning_tokens = renderer, context_length, reasoning_tokens
+        self.ends = renderer.end_ids(end_ids if isinstance(end_ids, list) else [end_ids])
         if not self.ends:
             raise FatalError("This model has no end token. Set eos_token in its tokenizer_config.json.")
 
     @abstractmethod
     def continue_prompts(
-        self, requests: Sequence[Request], texts: list[str], prompts: dict[int, list[int]]
+        self, requests: Sequence[Request], prompts: dict[int, list[int]]
     ) -> Iterator[tuple[int, Reply]]:
         """Generate the replies. `prompts` holds the ids of the requests that fit, by position."""
 
@@ -45,7 +46,7 @@ class TokenBackend(Backend):
         """Gives ids and log-probabilities; `top_logprobs` adds the tokens' text."""
 
     def top_logprobs(self, requests: Sequence[Request], k: int) -> Iterator[tuple[int, TopLogprobs]]:
-        prompts = {index: self.renderer.prompt(request)[0] for index, request in enumerate(requests)}
+        prompts = {index: self.renderer.answer_prompt(request) for index, request in enumerate(requests)}
         for index in [index for index, ids in prompts.items() if len(ids) >= self.context_length]:
             del prompts[index]
             yield index, TopLogprobs(too_long=True)
@@ -57,15 +58,14 @@ class TokenBackend(Backend):
 
         A prompt that leaves no room for its budget is too long. It is never cut.
         """
-        texts = [self.renderer.text(request) for request in requests]
         prompts = {}
         for index, request in enumerate(requests):
             ids, _ = self.renderer.prompt(request)
-            if len(ids) + request.max_new_tokens > self.context_length:
+            if len(ids) + self.most_new_tokens(request) > self.context_length:
                 yield index, Reply("", "too_long")
             else:
                 prompts[index] = ids
-        yield from self.continue_prompts(requests, texts, prompts)
+        yield from self.continue_prompts(requests, prompts)
 
     def loglikelihood(
         self, requests: Sequence[Request], continuations: Sequence[str]
@@ -92,8 +92,20 @@ class TokenBackend(Backend):
         """The most tokens in a scored pair, less one: the last token is predicted and never read."""
         return self.context_length
 
-    def reply(self, request: Request, text: str, output: list[int]) -> Reply:
+    def most_new_tokens(self, request: Request) -> int:
+        return request.max_new_tokens + (self._reasoning_tokens or 0)
+
+    def splitter(self, request: Request) -> Callable[[list[int]], Parts]:
+        """A function that divides this request's output into reasoning and answer."""
+        renderer, turn = self.renderer, self.renderer.turn(request)
+        return lambda output: split_reasoning(renderer.decode(output), turn, request.prefill, renderer.tags)
+
+    def budget(self, request: Request) -> TokenBudget:
+        return TokenBudget(request.max_new_tokens, self._reasoning_tokens, self.splitter(request))
+
+    def reply(self, request: Request, output: list[int]) -> Reply:
         ended = output[-1] in self.ends
-        reasoning, whole = split_reasoning(self.renderer.decode(output[:-1] if ended else output), text)
-        answer = cut_at_stop(whole, request.stop)
-        return Reply(answer, "stop" if ended or answer != whole else "length", reasoning)
+        parts = self.splitter(request)(output[:-1] if ended else output)
+        answer = cut_at_stop(parts.answer, request.stop)
+        finish: Finish = "stop" if ended or answer != parts.answer else "length"
+        return with_parts(Reply("", finish), replace(parts, answer=answer))

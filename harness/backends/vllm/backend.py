@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.backends.reasoning import TAGS
+from harness.backends import cards
 from harness.backends.source import ModelSource
 from harness.backends.tokens.backend import Pair, TokenBackend
 from harness.backends.vllm_installation import vllm_python
@@ -25,13 +25,17 @@ if TYPE_CHECKING:
     from harness.backends.tokens.rendering import Renderer
 
 _JOBS_PER_CALL = 256
+_HEADROOM_BYTES = 2**30
+"""For the CUDA context of vLLM's own process."""
 
 
-def start_vllm(renderer: "Renderer", source: ModelSource) -> "VllmBackend":
+def start_vllm(renderer: "Renderer", source: ModelSource, card_share: float | None = None) -> "VllmBackend":
     from harness.backends.local.loading import load_end_ids
 
     spec, checkpoint = source.spec, source.checkpoint
+    used = cards.cards_of(source.device, spec)
     settings = {
+        **({"gpu_memory_utilization": _memory_share(used, card_share)} if used else {}),
         **spec.vllm_options,
         "model": checkpoint.location,
         "revision": checkpoint.hub_revision,
@@ -39,11 +43,26 @@ def start_vllm(renderer: "Renderer", source: ModelSource) -> "VllmBackend":
         "tensor_parallel_size": spec.tensor_parallel,
         "trust_remote_code": spec.trust_remote_code,
     }
-    return VllmBackend(renderer, load_end_ids(checkpoint, spec.trust_remote_code), settings)
+    environment = {"CUDA_VISIBLE_DEVICES": cards.visible_devices(used)} if ":" in source.device else {}
+    end_ids = load_end_ids(checkpoint, spec.trust_remote_code)
+    return VllmBackend(renderer, end_ids, settings, spec.max_reasoning_tokens, environment)
+
+
+def _memory_share(used: list[int], card_share: float | None) -> float:
+    """vLLM claims its share of the whole card, and stops if less is free."""
+    free = min((memory.free - _HEADROOM_BYTES) / memory.total for memory in map(cards.card_memory, used))
+    return round(min(card_share or cards.VLLM_SHARE, free), 3)
 
 
 class VllmBackend(TokenBackend):
-    def __init__(self, renderer: "Renderer", end_ids: Any, settings: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        renderer: "Renderer",
+        end_ids: Any,
+        settings: dict[str, Any],
+        reasoning_tokens: int | None,
+        environment: dict[str, str],
+    ) -> None:
         """`settings` are arguments of `vllm.LLM`."""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -52,12 +71,12 @@ class VllmBackend(TokenBackend):
             stdout=subprocess.PIPE,
             stderr=self._log,
             text=True,
-            env={"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", **os.environ},
+            env={"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", **os.environ, **environment},
             start_new_session=True,
         )
         started = self._call(settings)
         self._most_logprobs = started["max_logprobs"] if started["max_logprobs"] >= 0 else math.inf
-        super().__init__(renderer, end_ids, started["context_length"])
+        super().__init__(renderer, end_ids, started["context_length"], reasoning_tokens)
 
     @property
     def scoring_width(self) -> int:
@@ -65,24 +84,24 @@ class VllmBackend(TokenBackend):
         return self.context_length - 2
 
     def continue_prompts(
-        self, requests: Sequence[Request], texts: list[str], prompts: dict[int, list[int]]
+        self, requests: Sequence[Request], prompts: dict[int, list[int]]
     ) -> Iterator[tuple[int, Reply]]:
-        # vLLM would apply a stop string to the reasoning as well.
-        may_reason = any(closing in self.renderer.template for _, closing in TAGS)
         jobs = {}
         for index, prompt in prompts.items():
             request = requests[index]
             sampling = {
-                "max_tokens": request.max_new_tokens,
+                "max_tokens": self.most_new_tokens(request),
                 "temperature": request.temperature,
                 "top_p": request.top_p,
                 "seed": derive_seed(request.seed, prompt),
-                "stop": [] if may_reason else list(filter(None, request.stop)),
+                # vLLM would apply a stop string to the reasoning as well.
+                "stop": [] if self.renderer.may_reason else list(filter(None, request.stop)),
                 "stop_token_ids": sorted(self.ends),
+                "ignore_eos": True,  # Or else vLLM adds end tokens of its own choosing.
             }
             jobs[index] = {"prompt": prompt, "sampling": sampling, "scored": 0}
         for index, result, seconds in self._run(jobs):
-            reply = self.reply(requests[index], texts[index], result["tokens"])
+            reply = self.reply(requests[index], self.budget(requests[index]).cut(result["tokens"]))
             yield index, replace(reply, cost=Cost(len(prompts[index]), len(result["tokens"]), seconds))
 
     def score(self, pairs: Sequence[Pair]) -> Iterator[tuple[int, Likelihood]]:

@@ -28,7 +28,7 @@ items:
   harmless: 250-aef613622d1b66e9
   gsm8k: 1000-6042c7130e9bf602
   ifeval: 541-5ac796addf5df3e8
-  arc_challenge_generative: 1000-2c946cac22562da1
+  arc_challenge_generative: 1000-f3976d4e6ec867ad
 metrics:
   gsm8k: exact_match,flexible-extract
   ifeval: prompt_level_strict_acc,none

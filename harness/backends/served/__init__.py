@@ -1,0 +1,1 @@
+"""The back end `openai`: a model behind an OpenAI-compatible server."""
