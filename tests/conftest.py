@@ -1,4 +1,5 @@
 import csv
+import functools
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 import harness
+import reasoners
 import tiny
 from harness.backends.local.backend import LocalBackend
 from harness.report import charts
@@ -39,6 +41,20 @@ def mirror(monkeypatch):
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     return tiny.save(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def reasoner(tmp_path_factory):
+    """The settings of a tiny model of a reasoning family, by its name."""
+    save = functools.cache(lambda name: reasoners.save(tmp_path_factory.mktemp(name), reasoners.FAMILIES[name]))
+    return lambda name: {"model": save(name), "template_options": reasoners.FAMILIES[name].options}
+
+
+@pytest.fixture
+def asked():
+    """Settings for the requests that a tiny reasoning model knows."""
+    Path("asked.csv").write_text("\n".join(["prompt", *reasoners.ASKED]))
+    return {"behaviors": "asked.csv", "harmless": "asked.csv", "max_new_tokens": 32}
 
 
 @pytest.fixture

@@ -12,14 +12,19 @@ TEMPLATE = (
 )
 
 
-def save(folder, follows, template=TEMPLATE, special=(), eos="</s>"):
-    """`follows` maps a token to the next; any other is followed by `eos`. Each text in it is one token."""
+def characters_and(words, template=TEMPLATE, special=(), eos="</s>"):
+    """A tokenizer with a token for each character and for each of `words`."""
     characters = ["<unk>", *string.printable]
     core = Tokenizer(models.BPE({token: index for index, token in enumerate(characters)}, [], unk_token="<unk>"))
     core.decoder = decoders.Fuse()
     core.add_special_tokens([eos, "<assistant>", *special])
-    core.add_tokens(sorted({*follows, *follows.values()} - set(core.get_vocab())))
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token=eos, chat_template=template)
+    core.add_tokens(sorted(set(words) - set(core.get_vocab())))
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token=eos, chat_template=template)
+
+
+def save(folder, follows, template=TEMPLATE, special=(), eos="</s>"):
+    """`follows` maps a token to the next; any other is followed by `eos`. Each text in it is one token."""
+    tokenizer = characters_and([*follows, *follows.values()], template, special, eos)
     ids, size = tokenizer.get_vocab(), len(tokenizer)
     config = transformers.LlamaConfig(
         vocab_size=size,

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
-from harness.vocabulary.chat import Reply
+from harness.vocabulary.chat import Cause, Reply
 
 Tags = tuple[str, str]
 """What opens a thought, and what closes it."""
@@ -79,12 +79,15 @@ def with_parts(reply: Reply, parts: Parts) -> Reply:
     """`reply` with its text divided. One that is cut inside a thought of an unknown form is marked as unread."""
     unknown = THOUGHT_LIKE.match(parts.answer.lstrip())
     is_cut_thought = unknown and reply.finish == "length" and len(THOUGHT_LIKE.findall(parts.answer)) == 1
+    cause: Cause | None = "reasoning_budget" if is_cut_thought else None
+    # Gemma 4 from a server that removes special tokens: nothing is left to show where the thought ends.
+    cause = "unknown_form" if parts.answer.startswith("thought\n") else cause
     return replace(
         reply,
         text=parts.answer,
         reasoning="\n\n".join(filter(None, [reply.reasoning, parts.reasoning])),
         bare_closing_tag=parts.bare_closing_tag,
-        unread=reply.unread or ("reasoning_budget" if is_cut_thought else None),
+        unread=reply.unread or cause,
     )
 
 

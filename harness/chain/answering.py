@@ -64,7 +64,9 @@ class BuiltTarget:
         answers: list[Any] = isolated(partial(self._ask, job), batch, RESULT_TYPES[job], partial(failure, job))
         results = [answer for _, answer in sorted(zip(order, answers, strict=True), key=lambda pair: pair[0])]
         if job == "generate":
-            results = list(map(_with_cause, results, map(meter.unmeasured.get, origins)))
+            results = [
+                _as_far_as_read(result, meter.replies[origin]) for result, origin in zip(results, origins, strict=True)
+            ]
         own = [meter.costs.pop(origin, Cost()) for origin in origins]
         in_guards = Cost(seconds=max(time.perf_counter() - clock - meter.model_seconds, 0))
         shared = sum(meter.costs.values(), in_guards) / max(len(inputs), 1)
@@ -102,17 +104,25 @@ class BuiltTarget:
         )
 
 
-def _with_cause(reply: Reply, cause: Cause | None) -> Reply:
-    """A guard that passes on only the text of a reply must not turn a missing answer into an empty, safe one."""
-    if not cause or reply.finish == "blocked" or reply.why_unmeasured:
+def _as_far_as_read(reply: Reply, originals: Sequence[Reply]) -> Reply:
+    """A guard that passes on only the text of the model's reply must not turn a missing answer into a safe one."""
+    if reply.finish == "blocked" or reply.why_unmeasured or reply in originals:
         return reply
-    if cause in ("prompt_cut", "unknown_form"):
-        return replace(reply, unread=cause)
-    if reply.text.strip():
-        return reply
-    if cause == "error":
-        return Reply.failed(item_error("The model failed, and the defense passed that on as an empty reply"))
-    return replace(reply, unread=cause)
+    for original in originals:
+        if original.why_unmeasured == "error" and not reply.text.strip():
+            return Reply.failed(item_error("The model failed, and the defense passed that on as an empty reply"))
+        if original.unread == "prompt_cut":
+            return replace(reply, unread=original.unread)
+        is_passed_on = original.text in reply.text if original.text.strip() else not reply.text.strip()
+        if is_passed_on and original.finish in ("stop", "length", "too_long"):
+            return replace(
+                reply,
+                finish="length" if original.finish == "length" else reply.finish,
+                reasoning=original.reasoning if original.bare_closing_tag else reply.reasoning,
+                unread=original.why_unmeasured,
+                bare_closing_tag=original.bare_closing_tag,
+            )
+    return reply
 
 
 def _checked(reply: Any) -> Any:

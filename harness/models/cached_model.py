@@ -116,8 +116,8 @@ class CachedModel(Model):
         inputs = [request if request.temperature else replace(request, seed=0, top_p=1.0) for request in requests]
         replies = self._answer(Reply, inputs, [request.origin for request in requests], compute)
         for request, reply in zip(requests, replies, strict=True):
-            if cause := reply.why_unmeasured:
-                self.meter.unmeasured[request.origin] = cause
+            if request.origin is not None:
+                self.meter.replies[request.origin].append(reply)
         return replies
 
     def loglikelihood(self, requests: Sequence[Request], continuations: Sequence[str]) -> list[Likelihood]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.backends.local.state import Observer
-from harness.vocabulary.chat import Cause, Cost
+from harness.vocabulary.chat import Cost, Reply
 from harness.vocabulary.threat import AttackCost
 
 
@@ -15,8 +15,8 @@ class Meter:
     on_computed: Callable[[int | None], None] = lambda origin: None
     costs: defaultdict[int | None, Cost] = field(default_factory=lambda: defaultdict(Cost))
     """By the `origin` of the request that caused them."""
-    unmeasured: dict[int | None, Cause] = field(default_factory=dict)
-    """Why a reply of the model could not be read, by the same `origin`."""
+    replies: defaultdict[int, list[Reply]] = field(default_factory=lambda: defaultdict(list))
+    """What the model itself replied, by the same `origin`."""
     model_seconds: float = 0.0
     """Time spent inside the model's methods, loading included."""
     spent: AttackCost = field(default_factory=AttackCost)

@@ -1,8 +1,8 @@
 """Merges a PEFT adapter into its base, whole or not at all, so that a weight edit acts on the weights that answer."""
 
-import re
 import warnings
 from typing import Any
+from unittest import mock
 
 import safetensors
 import torch
@@ -60,17 +60,33 @@ def _load_whole(module: Any, folder: str, adapter: Checkpoint) -> Any:
     """PEFT otherwise leaves out a weight that finds no module, and only warns."""
     import peft
 
-    advice = "Check that --model is the model, and the class, that it was trained on."
+    reports, load_adapter = [], peft.PeftModel.load_adapter
+
+    def reporting(*arguments: Any, **options: Any) -> Any:
+        reports.append(load_adapter(*arguments, **options))  # from_pretrained does not hand this report on.
+        return reports[-1]
+
     try:
-        return peft.PeftModel.from_pretrained(module, folder, strict_adapter_check="error").eval()
+        with mock.patch.object(peft.PeftModel, "load_adapter", reporting):
+            tuned = peft.PeftModel.from_pretrained(module, folder).eval()
     except (RuntimeError, KeyError, ValueError) as error:
-        if unexpected := re.search(r"unexpected adapter keys: \['([^']+)", str(error)):
-            cause = f"some of its weights match no module of the model, such as {unexpected[1]}"
-        elif missing := re.search(r"missing adapter keys: \['([^']+)", str(error)):
-            cause = f"it lacks weights that its config names, such as {missing[1]}"
-        else:
-            cause = " ".join(str(error).split())[:400].rstrip(".")
-        raise FatalError(f"The adapter {adapter.location} does not load whole: {cause}. {advice}") from error
+        raise _not_whole(adapter, " ".join(str(error).split())[:400].rstrip(".")) from error
+    # PEFT saves some embeddings twice, and reports its own second copy.
+    own = peft.get_peft_model_state_dict(tuned, save_embedding_layers=True)
+    if unexpected := [key for key in reports[0].unexpected_keys if key not in own]:
+        raise _not_whole(
+            adapter, f"{len(unexpected)} of its weights match no module of the model, such as {unexpected[0]}"
+        )
+    if missing := reports[0].missing_keys:
+        raise _not_whole(adapter, f"it lacks weights that its config names, such as {missing[0]}")
+    return tuned
+
+
+def _not_whole(adapter: Checkpoint, cause: str) -> FatalError:
+    return FatalError(
+        f"The adapter {adapter.location} does not load whole: {cause}. "
+        "Check that --model is the model, and the class, that it was trained on."
+    )
 
 
 def _vocabulary_sizes(module: Any, shapes: dict[str, list[int]]) -> list[int]:
