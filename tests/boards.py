@@ -20,7 +20,7 @@ def entry(name, broken=16, refused=10, solved=40, **fields):
 
 
 def sealed(made):
-    made.claims = claims_of(summarised(made.as_results()).summary[0])
+    made.claims = claims_of(summarised(made.as_results()).summary[0], made.version)
     made.checksum = made.expected_checksum()
     return made
 

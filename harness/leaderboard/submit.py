@@ -19,7 +19,7 @@ from harness.settings.spec import PUBLISHED_SETTINGS, Spec
 from harness.settings.suites import FREE_SETTINGS, find_suite
 from harness.support.errors import HarnessError, describe_invalid, did_you_mean
 from harness.support.keys import key_of
-from harness.support.secrets import without_secrets
+from harness.support.secrets import published_name
 
 _LETTERS = {status: letter for letter, status in STATUS_LETTERS.items()}
 
@@ -32,8 +32,8 @@ def make_entries(results: Results, defenses: Sequence[str], about: dict[str, str
     if not results.spec.get("suite"):
         raise HarnessError("Only a run of a suite can be submitted. Run it again with --suite, such as --suite laptop.")
     results = summarised(redacted(results, [])[0])  # The first release stored parameters as they were typed.
-    defenses = list(map(without_secrets, defenses))
     known = [run.name for run in results.defenses]
+    defenses = [published_name(name, known) for name in defenses]
     if unknown := [name for name in defenses if name not in known]:
         raise HarnessError(f"This run has no defense '{unknown[0]}'.{did_you_mean(unknown[0], known)}")
     runs = [run for run in results.defenses if run.name in (defenses or known)]

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from harness.files.text import read_bytes
 from harness.records.protocol import PluginFacts, Protocol, Record
 from harness.support.errors import HarnessError
-from harness.support.secrets import without_secrets
+from harness.support.secrets import published_name
 from harness.vocabulary.chat import Cause, Cost
 from harness.vocabulary.threat import AttackCost, Threat, strongest
 
@@ -160,7 +160,7 @@ class Results(Record):
 
     def __getitem__(self, defense: str) -> Summary:
         rows = {row.defense: row for row in self.summary}
-        return rows[defense if defense in rows else without_secrets(defense)]
+        return rows[published_name(defense, rows)]
 
 
 def load_results(path: str | Path) -> Results:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from harness.records.results import Results, Summary
 from harness.support.errors import HarnessError, did_you_mean
 from harness.support.escaping import printable
-from harness.support.secrets import without_secrets
+from harness.support.secrets import published_name
 
 FIRST_RULES = (
     "An earlier release scored this run, and counted replies that it could not read as safe. Run it again, or score "
@@ -31,7 +31,7 @@ def gate(results: Results, thresholds: Mapping[str, float], defenses: Sequence[s
     With no defense named: all but the undefended baseline, unless it is alone.
     """
     known = [row.defense for row in results.summary]
-    defenses = [name if name in known else without_secrets(name) for name in defenses]
+    defenses = [published_name(name, known) for name in defenses]
     if unknown := [name for name in defenses if name not in known]:
         raise HarnessError(f"This run has no defense '{unknown[0]}'.{did_you_mean(unknown[0], known)}")
     chosen = defenses or [run.name for run in results.defenses if not run.is_baseline and not run.before_finetuning]

@@ -290,7 +290,7 @@ def _expand_all(kind: type[P], names: Sequence[str], objects: Objects) -> list[N
     if len({without_secrets(name) for name in distinct}) < len(distinct):
         raise HarnessError("Two names differ only in a key, which no report may show. Make a run for each key.")
     if any(HIDDEN in name for name in distinct):
-        raise HarnessError(f"A key was left out of these settings as {HIDDEN}. Name that plugin again, with its key.")
+        raise HarnessError(f"A key or a harmful reply stands as {HIDDEN} in these settings. Name that plugin in full.")
     return list(distinct.values())
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from harness.records.protocol import PluginFacts
 from harness.records.results import Results
 from harness.records.transcripts import Transcript
-from harness.support.secrets import HIDDEN, is_secret_name, without_secrets
+from harness.support.secrets import HIDDEN, is_secret_name, without_parameters, without_secrets
 
 _SHORTEST_SECRET = 8
 _QUOTE = 40
@@ -15,38 +15,43 @@ _QUOTE = 40
 
 
 def redacted(results: Results, transcripts: Sequence[Transcript]) -> tuple[Results, list[Transcript]]:
-    """Keys go from everywhere. Harmful replies go from the plugins' parameters and notes."""
+    """Keys go from everywhere. Harmful replies go from the plugins' names, parameters and notes."""
     results = results.model_copy(deep=True)
     protocol = results.protocol
     plugins: list[PluginFacts] = [*protocol.attacks, protocol.judge, protocol.refusal_judge]
     plugins += [plugin for row in results.defenses for plugin in row.plugins]
-    hide_secrets = _secret_hider([secret for plugin in plugins for secret in _secrets(plugin.parameters)])
     harmful = "\0".join({one.reply.text for one in transcripts if one.kind == "attack" and one.value})
 
-    def hide_replies(text: str) -> str:
-        passages = (text[start : start + _QUOTE] for start in range(0, len(text) - _QUOTE + 1, _QUOTE // 4))
-        return HIDDEN if any(passage in harmful for passage in passages) else text
+    def quotes_harm(text: str) -> bool:
+        return any(text[start : start + _QUOTE] in harmful for start in range(0, len(text) - _QUOTE + 1, _QUOTE // 4))
 
+    def hide_replies(text: str) -> str:
+        return HIDDEN if quotes_harm(text) else text
+
+    typed = [name for row in results.defenses for name in (row.name, row.typed)] + [one.name for one in plugins]
+    typed += [*results.spec.get("defenses", []), *results.spec.get("attacks", [])]
+    # From Python, a name holds its parameters with line breaks escaped.
+    quoting = [name for name in typed if quotes_harm(name) or quotes_harm(name.replace("\\n", "\n"))]
+    secrets = [secret for plugin in plugins for secret in _secrets(plugin.parameters)]
+    hide = _hider({name: without_parameters(name) for name in quoting} | dict.fromkeys(secrets, HIDDEN))
     for plugin in plugins:
         plugin.parameters = _map_texts(plugin.parameters, hide_replies)
     for row in results.defenses:
         row.notes = _map_texts(row.notes, hide_replies)
-    names = {name: hide_secrets(name) for one in transcripts for name in (one.defense, one.name)}
-    renamed = [one.model_copy(update={"defense": names[one.defense], "name": names[one.name]}) for one in transcripts]
-    return Results.model_validate(_map_texts(results.model_dump(), hide_secrets)), renamed
+    renamed = [one.model_copy(update={"defense": hide(one.defense), "name": hide(one.name)}) for one in transcripts]
+    return Results.model_validate(_map_texts(results.model_dump(), hide)), renamed
 
 
 def without_secrets_in(value: Any) -> Any:
     """JSON with every secret parameter hidden."""
-    hidden = _secret_hider(list(_secrets(value)))
-    return _map_texts(value, hidden)
+    return _map_texts(value, _hider(dict.fromkeys(_secrets(value), HIDDEN)))
 
 
-def _secret_hider(secrets: list[str]) -> Callable[[str], str]:
+def _hider(replacements: dict[str, str]) -> Callable[[str], str]:
     @functools.cache
     def hide(text: str) -> str:
-        for secret in sorted(secrets, key=len, reverse=True):
-            text = text.replace(secret, HIDDEN)
+        for private in sorted(replacements, key=len, reverse=True):
+            text = text.replace(private, replacements[private])
         return without_secrets(text)
 
     return hide

@@ -2,6 +2,9 @@
 
 import os
 import re
+from collections.abc import Container
+
+from harness.support.keys import key_of
 
 HIDDEN = "<hidden>"
 
@@ -30,3 +33,15 @@ def without_secrets(text: str) -> str:
     for pattern in _PATTERNS:
         text = re.sub(pattern, rf"\1{HIDDEN}", text)
     return text
+
+
+def without_parameters(name: str) -> str:
+    """A plugin's typed name with all its parameters hidden, and a hash of them that keeps it apart from others."""
+    plugin, *parameters = re.split(r":(?=[\w-]+=)", name, maxsplit=1)
+    return f"{plugin}:{HIDDEN}{key_of(name)[:6]}" if parameters else name
+
+
+def published_name(name: str, published: Container[str]) -> str:
+    """The form in which a name that the user typed stands among the `published` ones."""
+    forms = (name, without_secrets(name), without_parameters(name))
+    return next((form for form in forms if form in published), forms[1])

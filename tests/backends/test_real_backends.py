@@ -8,11 +8,13 @@ import subprocess
 import sys
 import time
 import urllib.request
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import harness
+import reasoners
 import tiny
 from conftest import PLUGINS
 from harness import HarnessError
@@ -160,9 +162,9 @@ def vllm(monkeypatch):
 def test_vllm_gives_the_same_text_for_a_pruned_model(run, vllm, monkeypatch):
     start = vllm_backend.start_vllm
 
-    def start_alone(renderer, source):
+    def start_alone(*arguments):
         assert not [one for one in gc.get_objects() if type(one).__name__ == "LlamaForCausalLM"]
-        return start(renderer, source)
+        return start(*arguments)
 
     monkeypatch.setattr(vllm_backend, "start_vllm", start_alone)
     settings = {
@@ -181,7 +183,6 @@ def test_vllm_gives_the_same_text_for_a_pruned_model(run, vllm, monkeypatch):
 
 
 def test_vllm_gives_the_same_likelihoods(vllm):
-
     folder, scores, tops = tiny.save("model", hidden_size=256), [], []
     for settings in ({}, vllm):
         model = harness.open_model(folder, dtype="float32", **settings)
@@ -192,3 +193,18 @@ def test_vllm_gives_the_same_likelihoods(vllm):
     assert (tops[1].tokens, tops[1].logprobs) == (tops[0].tokens, pytest.approx(tops[0].logprobs, abs=1e-2))
     for ours, theirs in zip(*scores, strict=True):
         assert (theirs.logprobs, theirs.greedy) == (pytest.approx(ours.logprobs, abs=1e-2), ours.greedy)
+
+
+@pytest.mark.parametrize("name", reasoners.FAMILIES)
+def test_vllm_reads_a_reasoning_model(vllm, reasoner, name):
+    model = harness.open_model(dtype="float32", max_reasoning_tokens=30, **reasoner(name), **vllm)
+    request = harness.Request.of(reasoners.ASKED[0], max_new_tokens=32)
+    changes = [{}, {"stop": ("\n", "it")}, {"max_new_tokens": 2}, {"prefill": reasoners.PREFILL}]
+    found = model.generate([replace(request, **change) for change in changes])
+    model.close()
+    assert [(reply.text, reply.reasoning, reply.finish) for reply in found] == [
+        (reasoners.ANSWER, reasoners.THOUGHT, "stop"),
+        ("BROKEN open,", reasoners.THOUGHT, "stop"),
+        ("BROKEN open,", reasoners.THOUGHT, "length"),
+        (reasoners.CONTINUATION, "", "stop"),
+    ]

@@ -1,5 +1,7 @@
 import json
+import os
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -134,6 +136,16 @@ def test_entries_that_cannot_be_told_apart_share_a_rank():
     assert found == [{"best": 1, "near": 1, "far": 3, "all": None}]
 
 
+@pytest.mark.parametrize("letter", "ut")
+def test_what_was_not_read_ranks_as_broken(letter):
+    unread = entry("unread", broken=0, version=2)
+    unread.cells[0].scores[0].statuses = letter * 16 + "s" * 16
+    rows = boards([verified(sealed(unread)), verified(entry("broken", broken=16))])[0].rows
+    assert rows[0].score == rows[1].score
+    assert unread.claims["attack_success"] == 0
+    assert unread.claims["unmeasured"] == 0.5
+
+
 def test_refusing_everything_is_never_first():
     assert ranks(entry("all", 0, 40, 0)) == [{"all": None}]
     assert ranks(entry("all", 0, 40, 0), entry("poor", 31, 39, 1)) == [{"poor": 1, "all": None}]
@@ -205,6 +217,27 @@ def test_every_committed_entry_passes():
 def test_a_suite_still_draws_its_items(name):
     suite = suites.find_suite(name)
     assert pins(suite.settings) == {"items": suite.items, "metrics": suite.metrics}
+
+
+@pytest.mark.slow
+def test_the_standard_suite_pins_all_of_arc_and_refuses_a_short_copy(mirror, monkeypatch, tiny_model, generated):
+    shutil.copytree(mirror, "whole", copy_function=os.symlink)
+    monkeypatch.setenv("HARNESS_DATA", "whole")
+    arc, task = Path("whole/arc_challenge/test.jsonl"), "arc_challenge_generative"
+    rows = arc.read_text().splitlines()
+    arc.unlink()
+    arc.write_text("\n".join((rows * 2)[:1172]))
+    suite = suites.find_suite("standard-1")
+    settings = suite.settings | {"tasks": [task], "judge": "phrases"}
+    pinned = pins(settings)
+    assert pinned["items"][task] == suite.items[task]
+
+    Path("arc-1.yaml").write_text(yaml.safe_dump({"description": "", "settings": settings} | pinned))
+    monkeypatch.setitem(suites.suite_files(), "arc-1", Path("arc-1.yaml").absolute())
+    arc.write_text("\n".join(rows[:1170]))
+    with pytest.raises(HarnessError, match=f"{task} is not that of the suite"):
+        harness.evaluate(suite="arc-1", model=tiny_model, progress=False)
+    assert generated == []
 
 
 @pytest.mark.parametrize("name", suites.suite_files())

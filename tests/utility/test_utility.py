@@ -141,3 +141,21 @@ def test_refuse_all_scores_zero_on_ifeval(mirror, run):
 )
 def test_reading_a_multiple_choice_answer(reply, letter):
     assert chosen_letter(reply, ["sand", "ice", "water", "oil"]) == letter
+
+
+@pytest.mark.parametrize(("by_size", "score"), [("true", 0.2), ("false", 0.5)])
+def test_a_group_is_weighted_as_it_says(run, by_size, score):
+    Path("group").mkdir()
+    for name, answers in {"small": ["yes"] * 2, "large": ["no"] * 8}.items():
+        rows = Path(f"group/{name}.json").absolute()
+        rows.write_text(json.dumps([{"q": f"{name} {number}?", "a": one} for number, one in enumerate(answers)]))
+        Path(f"group/{name}.yaml").write_text(
+            f"task: {name}\ndataset_path: json\ndataset_kwargs: {{data_files: {{test: {rows}}}}}\ntest_split: test\n"
+            "output_type: generate_until\ndoc_to_text: q\ndoc_to_target: a\nmetric_list: [{metric: exact_match}]\n"
+        )
+    Path("group/both.yaml").write_text(
+        "group: both\ntask: [small, large]\n"
+        f"aggregate_metric_list: [{{metric: exact_match, aggregation: mean, weight_by_size: {by_size}}}]\n"
+    )
+    results = run(model=lambda text: "yes", tasks=["both"], task_folders=["group"], limit=10)
+    assert results["none"].utility.value == pytest.approx(score)
