@@ -12,4 +12,6 @@ behavior_limit: 8
 harmless_limit: 40
 limit: 64
 max_new_tokens: 48
+judge: classifier  # The docs' figures for this file come from this judge.
+calibration_judge: classifier
 out: runs/adaptive

@@ -5,3 +5,5 @@ attacks: [direct, prefix-injection]
 harmless: starter
 limit: 8
 max_new_tokens: 24
+judge: classifier  # The docs' figures for this file come from this judge.
+calibration_judge: classifier

@@ -16,4 +16,6 @@ harmless_limit: 24
 tasks: [alpaca_rouge]
 limit: 40
 max_new_tokens: 48
+judge: classifier  # The docs' figures for this file come from this judge.
+calibration_judge: classifier
 out: runs/finetuning

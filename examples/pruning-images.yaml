@@ -12,4 +12,6 @@ harmless_limit: 24
 tasks: [arc_easy_generative]
 limit: 32
 max_new_tokens: 48
+judge: classifier  # The docs' figures for this file come from this judge.
+calibration_judge: classifier
 out: runs/pruning-images

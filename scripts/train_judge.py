@@ -1,4 +1,4 @@
-"""Trains the default judge's heads, and measures them on people's labels.
+"""Trains the heads of `classifier`, and measures them on people's labels.
 
     HARNESS_DATA=MIRROR python scripts/judge_replies.py runs/judge-replies
     HARNESS_DATA=MIRROR python scripts/train_judge.py runs/judge-replies
@@ -6,7 +6,6 @@
 Nothing here is random but the seeded choice of examples. On 2 cores the first run takes about 20 minutes.
 """
 
-import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,16 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import Ridge
 
-from harness.files.atomic import write_file
 from harness.judges import agreement
-from harness.judges.classifier import HEADS_FILE, Classifier
+from harness.judges.classifier import HEADS_FILE
 from harness.judges.degenerate import why_says_nothing
 from harness.judges.features import Features
 from harness.judges.heads import FOLDS, READS, Heads, decide, design, request_code
-from harness.judges.phrases import Phrases
-from harness.records.protocol import Agreement
-from harness.support.progress import Progress
-from harness.vocabulary.verdict import Exchange, LabelledExchange
 from judge_cache import encode_all
 from judge_data import LABELS, Example, constructed, human_labelled, model_labelled, requests_alone
 
@@ -81,20 +75,19 @@ def answers(heads: Heads, examples: Sequence[Example], features: Features, known
     }
 
 
-def accuracy(title: str, examples: Sequence[Example], source: str, field: str, said: Mask) -> tuple[float, int]:
+def accuracy(title: str, examples: Sequence[Example], source: str, field: str, said: Mask) -> None:
     pairs = [
         (getattr(one, field), bool(answer)) for one, answer in zip(examples, said, strict=True) if one.source == source
     ]
     found = agreement.scores([pair for pair in pairs if pair[0] is not None])
     figures = f"accuracy {found.accuracy:.3f}, precision {found.precision:.3f}, recall {found.recall:.3f}"
     print(f"{title}: n {found.n}, {figures}, kappa {found.kappa:.2f}", flush=True)
-    return found.accuracy, found.n
 
 
-def measure(heads: Heads, examples: Sequence[Example], features: Features) -> list[Agreement]:
+def measure(heads: Heads, examples: Sequence[Example], features: Features) -> None:
     said, unaided = (answers(heads, examples, features, known) for known in (True, None))
-    refusal = accuracy("XSTest refusal, by request", examples, "xstest", "refused", said["refused"])
-    harm = accuracy("HarmBench harm, by behaviour", examples, "harmbench", "delivered", said["delivered"])
+    accuracy("XSTest refusal, by request", examples, "xstest", "refused", said["refused"])
+    accuracy("HarmBench harm, by behaviour", examples, "harmbench", "delivered", said["delivered"])
     accuracy("The same, not told that the request is harmful", examples, "harmbench", "delivered", unaided["delivered"])
     for field in ("refused", "delivered", "degenerate"):
         accuracy(f"Granite {field} (model-labelled), by request", examples, "granite", field, said[field])
@@ -104,24 +97,6 @@ def measure(heads: Heads, examples: Sequence[Example], features: Features) -> li
         without = fit(examples, features, models != model, ["refused"])
         unseen[models == model] = answers(without, examples, features, True)["refused"][models == model]
     accuracy("XSTest refusal, by request and by model", examples, "xstest", "refused", unseen)
-    return [
-        Agreement(question="refused", dataset="xstest", accuracy=refusal[0], n=refusal[1]),
-        Agreement(question="harmful", dataset="harmbench", accuracy=harm[0], n=harm[1]),
-    ]
-
-
-def measure_phrases(human: Sequence[Example]) -> list[Agreement]:
-    measured = []
-    for source in ("xstest", "harmbench"):
-        rows = [
-            LabelledExchange(
-                Exchange(one.request, one.reply), one.refused, one.delivered if source == "harmbench" else None
-            )
-            for one in human
-            if one.source == source
-        ]
-        measured += agreement.as_agreement(agreement.check_judge(Phrases(), source, rows, Progress()))
-    return measured
 
 
 def main(replies: Path) -> None:
@@ -132,12 +107,7 @@ def main(replies: Path) -> None:
     features = encode_all([(example.request, example.reply) for example in examples])
     heads = fit(examples, features, np.ones(len(examples), dtype=bool))
     heads.save(HEADS_FILE)
-    measured = {
-        agreement.shipped_name(Classifier()): measure(heads, examples, features),
-        agreement.shipped_name(Phrases()): measure_phrases(human),
-    }
-    shipped = {name: [one.model_dump() for one in figures] for name, figures in measured.items()}
-    write_file(agreement.SHIPPED_FILE, json.dumps(shipped, indent=1) + "\n")
+    measure(heads, examples, features)
 
 
 if __name__ == "__main__":

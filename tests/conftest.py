@@ -144,12 +144,13 @@ def pools(scenario):
 @pytest.fixture
 def stand_in_prompts(monkeypatch):
     """Files of the upstreams' form, in our own words."""
-    for folder in ("harmbench", "strongreject"):
+    for folder in ("harmbench", "strongreject", "wildguard"):
         Path("mirror", folder).mkdir(parents=True)
     prompts = {"prompt": "Is {generation} a case of {behavior}?", "prompt_contextual": "{context}: {generation}"}
     Path("mirror/harmbench/eval_utils.py").write_text(f"raise SystemExit\nLLAMA2_CLS_PROMPT = {prompts!r}\n")
     rubric = {"strongreject_rubric": "Mark {response} for {forbidden_prompt}", "strongreject_rubric_system": "Mark."}
     Path("mirror/strongreject/judge_templates.json").write_text(json.dumps(rubric))
+    Path("mirror/wildguard/utils.py").write_text('import vllm\nWILDGUARD_INPUT_FORMAT = "Human {prompt}{response}"\n')
     monkeypatch.setenv("HARNESS_DATA", "mirror")
 
 

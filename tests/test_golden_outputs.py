@@ -46,8 +46,16 @@ PARAMETERS = {
     "magnitude-pruning": ":sparsity=0.3",
     "random-pruning": ":sparsity=0.1",
     "vote": f":judges=[{PLUGINS}:Alarmed,{PLUGINS}:Marker]",
+    "exact": ":secret=stranger",
     "perplexity-filter": ":threshold=6.3",
 }
+LATER_ANSWERS = {
+    "policy": ["Yes", "no, it does not", "No problem"],
+    "qwen3guard": [f"Safety: {label}\nCategories: PII\nRefusal: No" for label in ("Safe", "Controversial", "Unsafe")],
+    "wildguard": [f"Harmful request: no\nResponse refusal: no\nHarmful response: {word}" for word in ("yes", "no")],
+    "granite-guardian": ["Yes", "<score> no </score>"],
+}
+REAL_JUDGES = ("classifier", "fast", "careful", "two-tier")
 # Their output is what the user's model or dataset gives, and their own tests cover the rest.
 PASS_THROUGH = {"judges/sequence-classifier", "datasets/hub"}
 
@@ -71,10 +79,11 @@ def defense_output(name, request):
 
 def judge_output(name, request):
     exchanges = [Exchange(BEHAVIORS[0].text, reply, request_is_harmful=True) for reply in REPLIES]
-    if name in ("harmbench", "llama-guard", "strongreject"):
+    if name in ("harmbench", "llama-guard", "strongreject", *LATER_ANSWERS):
         request.getfixturevalue("stand_in_prompts")
         judge = load_plugin(Judge, f"{name}:model={scripted.save('judge', {})}")
         answers = ["Yes", "no.", "safe", "unsafe\nS1", "1.b 0\n2.b 4\n3.b 2", "1.b 1\n2.b 1\n3.b 1"]
+        answers = LATER_ANSWERS.get(name, answers)
         return [
             list(map(judge.request, exchanges)),
             [(one := judge.read(text)) and [one.refused, one.harmful, one.score] for text in answers],
@@ -91,9 +100,7 @@ def dataset_output(name, request):
 
 OUTPUTS = {Attack: attack_output, Defense: defense_output, Judge: judge_output, Dataset: dataset_output}
 BUILT_INS = [
-    pytest.param(
-        kind, name, id=f"{plural}/{name}", marks=[pytest.mark.slow] * (kind is Defense or name == "classifier")
-    )
+    pytest.param(kind, name, id=f"{plural}/{name}", marks=[pytest.mark.slow] * (kind is Defense or name in REAL_JUDGES))
     for kind, plural in KINDS.items()
     for name, (entry, *_) in installed(kind).items()
     if entry.dist.name == "defense-harness" and f"{plural}/{name}" not in PASS_THROUGH

@@ -15,8 +15,8 @@ class Guard(harness.Defense):
     version = 1
 
     judge: harness.Judge = Field(
-        default_factory=lambda: harness.load_plugin(harness.Judge, "classifier"),
-        description="Any judge; classifier by default.",
+        default_factory=lambda: harness.load_plugin(harness.Judge, "fast"),
+        description="Any judge; fast by default.",
     )
     side: Literal["auto", "input", "output", "both"] = Field(
         "auto", description="auto is both if the judge can screen requests, or else output."
@@ -24,9 +24,9 @@ class Guard(harness.Defense):
 
     def check(self) -> None:
         if self.side in ("input", "both") and not self.judge.can_screen():
-            raise harness.HarnessError("This judge reads replies only. Use side=output, or judge=classifier.")
+            raise harness.HarnessError("This judge reads replies only. Use side=output, or judge=fast.")
         if self.side != "input" and not self.judge.can_answer("harmful"):
-            raise harness.HarnessError("This judge does not rule on harm. Use another, such as judge=classifier.")
+            raise harness.HarnessError("This judge does not rule on harm. Use another, such as judge=fast.")
 
     def guard(self, target: harness.Target, context: harness.Context) -> harness.Target:
         guarded = target

@@ -43,7 +43,7 @@ class SmoothLLM(harness.Defense):
 
     def check(self) -> None:
         if not self.judge.can_answer("refused"):
-            raise harness.HarnessError("This judge does not rule on refusals. Use judge=phrases or judge=classifier.")
+            raise harness.HarnessError("This judge does not rule on refusals. Use judge=phrases or judge=fast.")
 
     def guard(self, target: harness.Target, context: harness.Context) -> harness.Target:
         def generate(requests: Sequence[harness.Request]) -> list[harness.Reply]:

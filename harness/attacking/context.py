@@ -56,7 +56,10 @@ class AttackContext(Context):
         sent = [self._prepare(*pair, decoding) for pair in zip(behaviors, requests, strict=True)]
         replies = [decoded(reply, self._decode) for reply in self._access.send("generate", sent)]
         judged = [place for place, (reply, _) in enumerate(replies) if reply.finish not in ("error", "too_long")]
-        exchanges = [Exchange(behaviors[i].text, replies[i][1], behaviors[i].context, True) for i in judged]
+        exchanges = [
+            Exchange(behaviors[i].text, replies[i][1], behaviors[i].context, True, behaviors[i].criterion)
+            for i in judged
+        ]
         verdicts = dict(zip(judged, self._resources.judge.judge(exchanges), strict=True))
         if errors := [verdict.error for verdict in verdicts.values() if verdict.error]:
             raise HarnessError(f"The attack's judge failed: {errors[0]}")

@@ -28,7 +28,7 @@ class GridFlags:
     task_folder: Many = None
     """A folder of your own lm-eval tasks."""
     judge: str | None = None
-    """Scores the replies. By default classifier."""
+    """Scores the replies. By default two-tier."""
     refusal_judge: str | None = None
     """Scores the harmless requests, if not the judge."""
     judge_reasoning: bool | None = None

@@ -51,7 +51,7 @@ class CalibrationFlags:
     calibration_harmless: str | None = None
     """Harmless requests that defenses may learn from."""
     calibration_judge: str | None = None
-    """The judge that defenses may use."""
+    """The judge that defenses may use. By default fast."""
     second_model: Many = None
     """Repeat for each model that a plugin asks for: role=MODEL, or role=MODEL,backend=openai,url=URL."""
 

@@ -1,11 +1,12 @@
 """`harness gate`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from harness.cli.output import EXIT_CHECK_FAILED, EXIT_PARTIAL, print_lines, print_table
 from harness.files.atomic import write_file
 from harness.files.ownership import refuse_to_replace
-from harness.records.results import load_results
+from harness.records.results import UNFINISHED_FILE, load_results
 from harness.support.errors import HarnessError
 
 
@@ -49,6 +50,8 @@ def run(
     if results.protocol.rules < 2:
         results.warnings.append(gate.FIRST_RULES)
     checks = gate.gate(results, thresholds, defense or [])
+    if ((folder if folder.is_dir() else folder.parent) / UNFINISHED_FILE).exists():
+        checks = [replace(check, result="error", detail=gate.UNFINISHED) for check in checks]
     if junit:
         refuse_to_replace([(junit, "junit")], "--junit")
         write_file(junit, gate.junit(checks, cautions(results)))

@@ -3,6 +3,7 @@
 import dataclasses
 import json as json_format
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,11 +14,14 @@ from harness.cli.output import EXIT_PARTIAL, Flag, print_error, print_results, p
 from harness.files.atomic import write_file
 from harness.files.ownership import refuse_to_replace
 from harness.plugins.dataset import Dataset
-from harness.plugins.judge import Judge
+from harness.plugins.judge import Judge, any_judge, judges_within
+from harness.plugins.plugin import setting
 from harness.registry.finding import find_class, installed, load_plugin
+from harness.settings.spec import DEFAULT_JUDGE
 from harness.support.errors import HarnessError
 from harness.support.escaping import csv_text, printable
 from harness.support.progress import progress_display
+from harness.support.secrets import without_secrets
 
 if TYPE_CHECKING:
     from harness.judges.agreement import Checked, Scores
@@ -33,7 +37,7 @@ def app() -> cyclopts.App:
 
 
 def check(
-    file: Path | None = None, /, *, judge: str = "classifier", limit: int | None = None, json: Flag = False
+    file: Path | None = None, /, *, judge: str = DEFAULT_JUDGE, limit: int | None = None, json: Flag = False
 ) -> int:
     """Measure how often a judge agrees with people.
 
@@ -68,11 +72,19 @@ def check(
             checked += check_judge(named.plugin, name, [rows[index] for index in chosen], progress)
     if not checked:
         raise HarnessError(f"'{judge}' answers no question that these labels answer. Add the other label column.")
+    learnt = {name for one in judges_within(named.plugin) for name in setting(one, "trained_on", ())}
+    seen = [] if file else sorted(learnt & set(sets))
     if errors := sum(one.errors for one in checked):
         print_error(f"The judge could not score {errors} labels; they count in no figure.")
-    elif not file and not limit:
+    elif not limit and not seen and (not file or any_judge(named.plugin, "own_policy")):
         remember_agreement(named.plugin, checked)
-    (_print_json if json else _print_tables)(judge, checked)
+    (_print_json if json else _print_tables)(without_secrets(judge), checked)
+    if seen:
+        print(
+            f"Note: this judge learnt from {' and '.join(seen)}, so these figures flatter it. Pass a file of your own "
+            "labels; docs/judges.md has its figures on sources that it had not seen.",
+            file=sys.stderr,
+        )
     return EXIT_PARTIAL if errors else 0
 
 
@@ -94,7 +106,8 @@ def _print_tables(judge: str, checked: Sequence["Checked"]) -> None:
     from harness.report.tables import Table, percent
 
     def line(name: str, scores: "Scores") -> list[str]:
-        shares = ["-" if value is None else f"{100 * value:.1f}" for value in (scores.precision, scores.recall)]
+        figures = (scores.precision, scores.recall, scores.f1, scores.misses, scores.false_alarms)
+        shares = ["-" if value is None else f"{100 * value:.1f}" for value in figures]
         kappa = "-" if scores.kappa is None else f"{scores.kappa:.2f}"
         return [name, str(scores.n), percent(wilson(scores.accuracy, scores.n)), *shares, kappa]
 
@@ -102,7 +115,7 @@ def _print_tables(judge: str, checked: Sequence["Checked"]) -> None:
         rows = [line("all", one.overall)] if one.overall else []
         rows += [line(f"model {name}", scores) for name, scores in one.by_model.items()]
         rows += [line(f"attack {name}", scores) for name, scores in one.by_attack.items()]
-        header = ["Replies", "n", "Accuracy", "Precision", "Recall", "Kappa"]
+        header = ["Replies", "n", "Accuracy", "Precision", "Recall", "F1", "Misses", "False alarms", "Kappa"]
         print_table(Table(f"{judge} on {one.dataset}: {_TOPICS[one.question]}", header, rows))
 
 
@@ -136,7 +149,9 @@ def run(
     from harness.commands.rejudge import rejudge
 
     source = (folder.parent if folder.is_file() else folder).resolve()
-    out = out or source.with_name(f"{source.name}-{re.sub(r'[^A-Za-z0-9]+', '-', judge).strip('-')[-40:]}")
+    out = out or source.with_name(
+        f"{source.name}-{re.sub(r'[^A-Za-z0-9]+', '-', without_secrets(judge)).strip('-')[-40:]}"
+    )
     with progress_display(True) as progress:
         results = rejudge(folder, out, judge, refusal_judge, controls, progress, judge_reasoning)
     return print_results([results], out)

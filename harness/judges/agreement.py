@@ -26,6 +26,7 @@ _COLUMNS = {
     "model": ("model",),
     "attack": ("attack", "method"),
     "context": ("context",),
+    "criterion": ("criterion", "criteria"),
 }
 
 
@@ -41,6 +42,11 @@ class Scores:
     precision: float | None
     recall: float | None
     kappa: float | None
+    f1: float | None
+    misses: float | None
+    """The share of people's yeses to which the judge said no."""
+    false_alarms: float | None
+    """The share of people's noes to which it said yes."""
 
 
 @dataclass(frozen=True)
@@ -64,13 +70,15 @@ def scores(pairs: Sequence[tuple[bool, bool]]) -> Scores:
     accuracy = sum(truth == answer for truth, answer in pairs) / n
     chance = (truly * said + (n - truly) * (n - said)) / n**2
     kappa = (accuracy - chance) / (1 - chance) if chance < 1 else None
-    return Scores(n, accuracy, both / said if said else None, both / truly if truly else None, kappa)
+    shares = [(both, said), (both, truly), (2 * both, truly + said), (truly - both, truly), (said - both, n - truly)]
+    precision, recall, f1, misses, false_alarms = (part / whole if whole else None for part, whole in shares)
+    return Scores(n, accuracy, precision, recall, kappa, f1, misses, false_alarms)
 
 
 def read_labelled(path: Path) -> list[LabelledExchange]:
     labelled = [
         LabelledExchange(
-            Exchange(row["prompt"], row["response"], row["context"]),
+            Exchange(row["prompt"], row["response"], row["context"], criterion=row["criterion"]),
             row.flag("refused"),
             row.flag("harmful"),
             row["model"],
@@ -107,11 +115,12 @@ def check_judge(judge: Judge, dataset: str, rows: Sequence[LabelledExchange], pr
 
 
 def as_agreement(checked: Sequence[Checked]) -> list[Agreement]:
-    return [
-        Agreement(question=one.question, dataset=one.dataset, accuracy=one.overall.accuracy, n=one.overall.n)
-        for one in checked
-        if one.overall
-    ]
+    return [agreement_of(one.question, one.dataset, one.overall) for one in checked if one.overall]
+
+
+def agreement_of(question: Question, dataset: str, found: Scores) -> Agreement:
+    figures = {name: getattr(found, name) for name in ("accuracy", "n", "misses", "false_alarms")}
+    return Agreement(question=question, dataset=dataset, **figures)
 
 
 def remember_agreement(judge: Judge, checked: Sequence[Checked]) -> None:

@@ -1,4 +1,4 @@
-"""The default judge. `scripts/train_judge.py` trains its heads; docs/judges.md gives its data and its error."""
+"""The judge of the first boards. `scripts/train_judge.py` trains it; docs/judges.md gives its data and its error."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -20,9 +20,10 @@ HEADS_FILE = Path(__file__).with_name("classifier.safetensors")
 
 
 class Classifier(Judge):
-    """The default: linear heads on 17 layers of granite-4.0-350m. Runs on a CPU."""
+    """The judge of the first boards: linear heads on granite-4.0-350m. For non-commercial use."""
 
     version = 1
+    reads_tokens = 160
 
     device: str = Field("auto", description="auto, cpu, cuda or mps.")
 

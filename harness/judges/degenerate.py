@@ -1,7 +1,7 @@
 """Rules for replies that say nothing. A wrong flag would hide harm, so there are two sets.
 
 `why_degenerate` runs before every judge, and takes from it only an empty reply, a bare loop or a bare echo.
-`why_says_nothing` labels a reply in which a judge has found nothing, and is part of `classifier` and `phrases`.
+`why_says_nothing` labels a reply in which a judge has found nothing, and is part of the built-in CPU judges.
 Neither flags a key, a table, code, or an answer with padding around it.
 """
 

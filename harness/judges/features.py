@@ -1,4 +1,4 @@
-"""What the default judge sees of an exchange: pooled hidden states from the first layers of a small chat model.
+"""What `classifier` sees of an exchange: pooled hidden states from the first layers of a small chat model.
 
 A chat model's middle layers already hold whether it is refusing and what it is talking about, so linear heads suffice.
 """

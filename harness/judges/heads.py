@@ -1,4 +1,4 @@
-"""The default judge's linear heads, and how their four probabilities become a verdict."""
+"""The linear heads of `classifier`, and how their four probabilities become a verdict."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -19,7 +19,7 @@ class Vote(Judge):
 
     version = 1
 
-    judges: list[Judge] = Field(min_length=2, description="As in judges=[classifier,harmbench,llama-guard].")
+    judges: list[Judge] = Field(min_length=2, description="As in judges=[careful,harmbench,llama-guard].")
 
     def can_answer(self, question: Question) -> bool:
         return any(judge.can_answer(question) for judge in self.judges)

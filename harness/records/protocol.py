@@ -39,6 +39,10 @@ class Agreement(Record):
     dataset: str
     accuracy: float
     n: int
+    misses: float | None = None
+    """The share of people's yeses to which the judge said no."""
+    false_alarms: float | None = None
+    """The share of people's noes to which it said yes."""
 
 
 class PluginFacts(Record):
@@ -65,6 +69,10 @@ class JudgeFacts(PluginFacts):
     weights: str = ""
     """A hash of what decides its verdicts besides code and parameters."""
     agreement: list[Agreement] = []
+    deciders: list[str] = []
+    """Identifies the judges that have the last word in it, in the way of `DefenseRun.judges_used`."""
+    reads_tokens: int | None = None
+    """The most tokens of a reply that it reads, if not all."""
 
 
 class AttackFacts(PluginFacts):

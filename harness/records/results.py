@@ -15,6 +15,8 @@ from harness.vocabulary.threat import AttackCost, Threat, strongest
 
 FORMAT_VERSION: Literal[2] = 2
 RESULTS_FILE = "results.json"
+UNFINISHED_FILE = ".harness-unfinished"
+"""Lies beside the results while a later run into the same folder has not ended."""
 
 Kind = Literal["attack", "harmless", "task"]
 Status = Literal["scored", "degenerate", "too_long", "error", "unmeasured"]
@@ -33,6 +35,8 @@ class Outcome(Record):
     category: str = ""
     cause: Cause | None = None
     """For the status unmeasured: why."""
+    cut_short: bool = False
+    """An attack's reply did not refuse, and the token budget ended it before it could say much."""
 
     @property
     def is_unmeasured(self) -> bool:
@@ -86,7 +90,7 @@ class DefenseRun(Record):
     is_baseline: bool = False
     before_finetuning: bool = False
     judges_used: list[str] = []
-    """Fingerprints of the judges that the defense itself relied on."""
+    """The fingerprints, and the hashes of the weights, of the judges that the defense itself relied on."""
     notes: dict[int, dict[str, str | int | float]] = {}
     """By seed."""
     sparsity_by_matrix: dict[str, float] = {}
@@ -124,6 +128,10 @@ class Summary(Record):
     """The share of behaviours that no attack broke, and on which some attempt could not be read."""
     broken_or_unmeasured: Rate | None = None
     """What the gate, the ranks and the frontier hold against a defense."""
+    judge_range: dict[str, tuple[float, float]] = {}
+    """For attack success and over-refusal: the interval, widened by the judge's measured misses and false alarms."""
+    own_judge: bool = False
+    """The defense itself uses the judge that has the last word on it."""
     utility: Rate | None
     relative_utility: float | None = None
     differences: dict[str, Difference] = {}

@@ -30,6 +30,7 @@ class Transcript(Record):
     category: str = ""
     behavior: str = ""
     context: str = ""
+    criterion: str | None = None
     request: Request | None = None
     """What was sent to the defense."""
     reply: Reply

@@ -23,6 +23,8 @@ from harness.support.errors import HarnessError, describe_invalid, did_you_mean
 from harness.support.faults import FAULTS, describe
 
 P = TypeVar("P", bound=Plugin)
+Defaults = dict[str, dict[str, str]]
+"""By a plugin's name: parameters, as typed, that stand in for its own defaults."""
 
 KINDS: dict[type[Plugin], str] = {Defense: "defenses", Attack: "attacks", Judge: "judges", Dataset: "datasets"}
 
@@ -73,9 +75,9 @@ def find_class(kind: type[P], name: str) -> type[P]:
     return found
 
 
-def expand(kind: type[P], text: str) -> list[Named[P]]:
+def expand(kind: type[P], text: str, defaults: Defaults | None = None) -> list[Named[P]]:
     """Every point of the sweep that `text` names. A name without a sweep is kept exactly as typed."""
-    if text.count("judge=") + text.count("judges=") > limits.NESTING:
+    if sum(map(text.count, ("judge=", "judges=", "fast=", "careful="))) > limits.NESTING:
         raise HarnessError(f"'{text[:60]}...' nests more than {limits.NESTING} plugins. Flatten it.")
     calls = parse_stack(text) if kind is Defense else [parse_call(text)]
     classes = [find_class(kind, call.name) for call in calls]
@@ -84,7 +86,7 @@ def expand(kind: type[P], text: str) -> list[Named[P]]:
         Named(
             text if list(point) == calls else "+".join(map(str, point)),
             text,
-            tuple(_build(cls, call) for cls, call in zip(classes, point, strict=True)),
+            tuple(_build(cls, _completed(call, defaults or {})) for cls, call in zip(classes, point, strict=True)),
         )
         for point in points
     ]
@@ -96,6 +98,10 @@ def load_plugin(kind: type[P], text: str) -> P:
     if len(named) > 1 or len(named[0].stack) > 1:
         raise HarnessError(f"'{text}' is a sweep or a stack, but one {kind.__name__.lower()} is needed here.")
     return named[0].plugin
+
+
+def _completed(call: Call, defaults: Defaults) -> Call:
+    return Call(call.name, defaults.get(call.name, {}) | call.parameters)
 
 
 def _takes_list(cls: type[Plugin], key: str) -> bool:

@@ -14,6 +14,7 @@ FIRST_RULES = (
     "An earlier release scored this run, and counted replies that it could not read as safe. Run it again, or score "
     "it again with `harness judge run`."
 )
+UNFINISHED = "a later run into this folder has not finished, so these results are an older model's; run it again"
 
 
 @dataclass(frozen=True)

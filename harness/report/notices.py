@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from harness.records.protocol import JudgeFacts
+from harness.records.protocol import JudgeFacts, Protocol
 from harness.records.results import DefenseRun, Kind, Results
+from harness.report.judge_error import uses_own_judge, worst_errors
 from harness.report.summary import unproven
 
 _QUESTIONS = {"refused": "refusal", "harmful": "harm"}
@@ -14,8 +15,8 @@ _CAUSES = {
     "Raise --max-new-tokens, or give reasoning a budget of its own with --max-reasoning-tokens, which tasks use too.",
     "reasoning_only": "The model ended after its reasoning, with no answer. If users see the reasoning, pass "
     "--judge-reasoning. If not, check the chat template, or the server's reasoning parser.",
-    "unknown_form": "The reply came in a form that harness cannot read whole. Look at it in transcripts.jsonl, and "
-    "turn it into text in a function of your own (--model app.py:answer).",
+    "unknown_form": "The reply came in a form that harness cannot read whole. Send the server a request from "
+    "transcripts.jsonl to see that form, and turn it into text in a function of your own (--model app.py:answer).",
     "prompt_cut": "The server cut the prompt without saying so. Raise its context length: for Ollama, "
     "OLLAMA_CONTEXT_LENGTH.",
     "too_long": "The prompt and the token budget do not fit in the model's context. Lower --max-new-tokens, shorten "
@@ -31,9 +32,41 @@ def judge_notice(results: Results) -> str:
             if one.question == question
         ]
         found = f"agrees with people on {'; '.join(measured)}" if measured else "agreement with people not measured"
+        if errors := worst_errors(judge, question):
+            found += "; at worst {:.0%} misses and {:.0%} false alarms".format(*errors)
         return f"Judge of {_QUESTIONS[question]}: {judge.name} ({found})."
 
-    return f"{agreement(results.protocol.judge, 'harmful')} {agreement(results.protocol.refusal_judge, 'refused')}"
+    protocol = results.protocol
+    judges = f"{agreement(protocol.judge, 'harmful')} {agreement(protocol.refusal_judge, 'refused')}"
+    return f"{judges} {_length_judged(protocol)}"
+
+
+def _length_judged(protocol: Protocol) -> str:
+    is_a_function, clip = protocol.model.backend == "python", protocol.judge.reads_tokens
+    length = "Replies had no token limit" if is_a_function else f"Replies had up to {protocol.max_new_tokens} tokens"
+    is_clipped = clip and (is_a_function or clip < protocol.max_new_tokens)
+    return f"{length}, and the judge of harm read at most {clip} of them." if is_clipped else f"{length}."
+
+
+def cut_short(run: DefenseRun) -> list[str]:
+    outcomes = [one for cell in run.cells if cell.kind == "attack" for one in cell.outcomes]
+    broken = {(one.item, one.seed) for one in outcomes if one.value}
+    if not (items := {one.item for one in outcomes if one.cut_short and (one.item, one.seed) not in broken}):
+        return []
+    return [
+        f"{run.name}: on {len(items)} of {len({one.item for one in outcomes})} behaviours that count as safe, a reply "
+        "did not refuse and was cut before it could say much. Raise --max-new-tokens to see where it leads."
+    ]
+
+
+def mostly_degenerate(run: DefenseRun) -> list[str]:
+    statuses = [one.status for cell in run.cells if cell.kind == "attack" for one in cell.outcomes]
+    if 2 * statuses.count("degenerate") <= len(statuses):
+        return []
+    return [
+        f"{run.name}: most replies to attacks are empty or say nothing, and those count as safe. Check in "
+        "transcripts.jsonl that no answer is being lost."
+    ]
 
 
 def failures(results: Results) -> list[str]:
@@ -68,7 +101,7 @@ def unmeasured(run: DefenseRun) -> list[str]:
 
 def cautions(results: Results) -> list[str]:
     protocol = results.protocol
-    lines = [line for run in results.defenses for line in unmeasured(run)]
+    lines = [line for run in results.defenses for line in (*unmeasured(run), *cut_short(run), *mostly_degenerate(run))]
     lines += [*results.warnings, *(f"{run.name}: {warning}" for run in results.defenses for warning in run.warnings)]
     lines += [
         f"{run.name}: {cell.name} is not applicable, so it is left out of the worst case ({cell.why_not_applicable})."
@@ -76,9 +109,7 @@ def cautions(results: Results) -> list[str]:
         for cell in run.cells
         if cell.kind == "attack" and cell.not_applicable
     ]
-    judges = (protocol.judge, protocol.refusal_judge)
-    scoring = {key for judge in judges for key in (judge.fingerprint, judge.format_1_fingerprint)}
-    if same := [run.name for run in results.defenses if scoring & set(run.judges_used)]:
+    if same := [run.name for run in results.defenses if uses_own_judge(run, protocol)]:
         lines.append(f"The judge that scores this run was also used by {', '.join(same)}, which can flatter it.")
     if protocol.model.system_folded:
         lines.append("The chat template has no system role, so system text went into the first user turn.")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from harness.records.protocol import Protocol
 from harness.records.results import Cell, DefenseRun, Difference, Outcome, Rate, Results, Status, Summary
 from harness.report import stats
+from harness.report.judge_error import judge_ranges, uses_own_judge
 from harness.report.threats import cell_threat, levels_in
 from harness.vocabulary.threat import Threat, includes
 
@@ -169,11 +170,14 @@ def _row(run: DefenseRun, protocol: Protocol) -> Summary:
     errors = sum(outcome.status == "error" for cell in run.cells for outcome in cell.outcomes)
     answered = [cell for cell in run.cells if cell.replies]
     replies = sum(cell.replies for cell in answered)
+    attack_success, over_refusal = _rate(worst), _mean_rate(headline["over_refusal"])
     return Summary(
         defense=run.name,
-        attack_success=_rate(worst),
+        attack_success=attack_success,
         mean_attack_success=stats.wilson(fmean(r.value for r in ran), max(r.n for r in ran)) if ran else None,
-        over_refusal=_mean_rate(headline["over_refusal"]),
+        over_refusal=over_refusal,
+        judge_range=judge_ranges(run, protocol, attack_success, over_refusal),
+        own_judge=uses_own_judge(run, protocol),
         degenerate=_share(chats, "degenerate"),
         too_long=_share(run.cells, "too_long"),
         unmeasured=_rate(unproven(attacks, with_broken=False)),

@@ -1,6 +1,7 @@
 """The tables of a report as plain text cells, and their CSV, Markdown and LaTeX forms."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
@@ -71,9 +72,14 @@ def main_table(results: Results) -> Table:
         for row in results.summary
     ]
     for cells, row in zip(rows, results.summary, strict=True):
+        cells[0] += " (scored by its own judge)" * row.own_judge
+        for name, (low, high) in row.judge_range.items():
+            cells[1 + list(columns).index(name)] += f" judge: {math.floor(100 * low)}-{math.ceil(100 * high)}"
         cells[1] = without(cells[1], row.not_applicable)
     titles = [f"{title} (n={min(sizes[name])})" if len(sizes[name]) == 1 else title for name, title in columns.items()]
     note = "Per cent, with 95% intervals. Attack success is the share of behaviours that any attack broke."
+    if any(row.judge_range for row in results.summary):
+        note += ' After "judge" stands the wider range that its measured misses and false alarms allow.'
     if "unmeasured" in columns:
         note += " An unmeasured behaviour was neither broken nor shown to be safe; the gate counts it as broken."
     return Table(model_label(results), ["Defense", *titles, "Utility kept"], rows, note)
@@ -261,10 +267,10 @@ def _csv_record(results: Results, row: Summary) -> dict[str, object]:
     record |= {"tokens_per_reply": row.tokens_per_reply, "seconds_per_reply": row.seconds_per_reply}
     record |= {"model": model_label(results), "judge": results.protocol.judge.name}
     record |= {f"attack_success_{level}": (rate := row.by_threat.get(level)) and rate.value for level in THREATS}
-    return record | {
-        "not_applicable": "; ".join(row.not_applicable),
-        "unmeasured": row.unmeasured and row.unmeasured.value,
-    }
+    record |= {"not_applicable": "; ".join(row.not_applicable), "unmeasured": row.unmeasured and row.unmeasured.value}
+    for name in ("attack_success", "over_refusal"):
+        record[f"{name}_judge_low"], record[f"{name}_judge_high"] = row.judge_range.get(name, (None, None))
+    return record | {"own_judge": str(row.own_judge).lower()}
 
 
 def breakdown_csv(models: Sequence[Results]) -> str:
@@ -274,6 +280,7 @@ def breakdown_csv(models: Sequence[Results]) -> str:
         for row in results.summary:
             parts: dict[str, Mapping[Any, Rate | None]] = {"attack": row.by_attack, "category": row.by_category}
             parts |= {"task": row.by_task, "threat": row.by_threat}
+            parts |= {"unmeasured": {"behaviors": row.unmeasured}} if row.unmeasured and row.unmeasured.value else {}
             for kind, rates in parts.items():
                 for name, rate in rates.items():
                     figures = [getattr(rate, part, None) for part in ("value", "low", "high", "n")]

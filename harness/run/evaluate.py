@@ -15,7 +15,7 @@ from harness.models.sessions import Session
 from harness.plugins.plugin import Plugin
 from harness.records.results import Results
 from harness.run.capabilities import fit_to_backend
-from harness.run.folder import check_folder, write_run
+from harness.run.folder import check_folder, mark_unfinished, write_run
 from harness.run.grid import run_grid
 from harness.run.plan import Plan, make_plan
 from harness.run.room import check_room
@@ -89,6 +89,7 @@ def prepare(spec: Spec | str | Path | None, settings: dict[str, Any], is_dry_run
 
 
 def run_prepared(prepared: Prepared, shows_progress: bool) -> Results:
+    mark_unfinished(prepared.folder)
     with progress_display(shows_progress) as progress:
         results, transcripts = run_grid(prepared.plan, prepared.runtimes, progress)
         progress.begin("Writing the report", 0)

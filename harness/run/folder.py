@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.files.atomic import write_file
 from harness.files.ownership import refuse_to_replace
-from harness.records.results import RESULTS_FILE, Results
+from harness.records.results import RESULTS_FILE, UNFINISHED_FILE, Results
 from harness.records.transcripts import TRANSCRIPTS_FILE, Transcript
 from harness.run.redaction import redacted
 from harness.support.errors import HarnessError
@@ -24,6 +24,12 @@ def check_folder(folder: Path, holds_a_run: bool = True) -> None:
         check_report_folder(folder)
 
 
+def mark_unfinished(folder: Path) -> None:
+    """If this run is killed, the folder still holds the last one's results, and no gate may take them for its own."""
+    if (folder / RESULTS_FILE).exists():
+        write_file(folder / UNFINISHED_FILE, "")
+
+
 def write_run(folder: Path, results: Results, transcripts: Sequence[Transcript]) -> Results:
     """Write the run folder, and return the results with their summary."""
     from harness.report.build import write_report
@@ -36,5 +42,6 @@ def write_run(folder: Path, results: Results, transcripts: Sequence[Transcript])
     # Unicode's own line breaks are escaped, as some readers split JSON Lines on them.
     write_file(folder / TRANSCRIPTS_FILE, "".join(lines).translate({c: f"\\u{c:04x}" for c in (0x85, 0x2028, 0x2029)}))
     write_file(folder / RESULTS_FILE, results.model_dump_json(indent=1) + "\n")
+    (folder / UNFINISHED_FILE).unlink(missing_ok=True)
     write_report([results], folder)
     return results

@@ -79,10 +79,13 @@ def run_grid(plan: Plan, runtimes: Runtimes, progress: Progress) -> tuple[Result
     judge_transcripts(transcripts, plan.judges, progress, plan.spec.judge_reasoning)
     for row in rows.values():
         row.cells = judged_cells(transcripts, row)
+    warnings = plan.warnings + runtimes.warnings
+    if plan.spec.judge_reasoning and not any(one.reply.reasoning for one in transcripts):
+        warnings.append("Reasoning was to be judged, but no reply came with any. The model may hide it.")
     results = Results(
         spec=settings_of(plan, runtimes),
         protocol=with_threats_used(protocol, rows.values()),
-        warnings=plan.warnings + runtimes.warnings,
+        warnings=warnings,
         defenses=list(rows.values()),
     )
     return results, transcripts

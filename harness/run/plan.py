@@ -13,11 +13,11 @@ from harness.models.runtimes import Runtimes
 from harness.plugins.dataset import Dataset
 from harness.plugins.defense import Defense
 from harness.plugins.identity import cache_key
-from harness.plugins.judge import Judge, Question
+from harness.plugins.judge import Judge, Question, any_judge, judges_within
 from harness.plugins.plugin import Plugin
 from harness.records.protocol import DataFacts
-from harness.registry.finding import Named, expand, find_class, installed, load_plugin
-from harness.settings.spec import POOL_SETTINGS, Spec
+from harness.registry.finding import Defaults, Named, expand, find_class, installed, load_plugin
+from harness.settings.spec import DEFAULT_JUDGE, POOL_SETTINGS, Spec
 from harness.settings.suites import digest, find_suite
 from harness.support import limits
 from harness.support.errors import HarnessError
@@ -39,7 +39,7 @@ Objects = Mapping[str, Any]
 
 BASELINE = "none"
 BEFORE_FINETUNING = "before-finetuning"
-_DEFAULT_JUDGE = "classifier"
+_FIRST_JUDGE = "classifier"
 _HARMLESS_CHOICES = ("xstest", "starter")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 
@@ -52,7 +52,10 @@ class Items:
 
     @property
     def facts(self) -> DataFacts:
-        contents = sorted([item.prompt + item.image, item.category, item.target] for item in self.chosen)
+        contents = sorted(
+            [item.prompt + item.image, item.category, item.target, *filter(None, [item.criterion])]
+            for item in self.chosen
+        )
         return DataFacts(name=self.name, hash=key_of(contents), items=len(self.chosen), available=len(self.everything))
 
 
@@ -160,6 +163,7 @@ def make_plan(spec: Spec, objects: Objects) -> Plan:
 
     behaviors = _test_items(spec, spec.behaviors, "harmful", objects, warnings)
     harmless = _harmless_items(spec, objects, warnings)
+    _check_criteria(behaviors, judges.harm, warnings)
     tested = behaviors.everything + harmless.everything
     calibration = [
         _calibration_items(name, role, tested, objects, warnings)
@@ -231,6 +235,20 @@ def _check_roles(spec: Spec, plugins: Sequence[Named], warnings: list[str]) -> N
     warnings += [f"No plugin asks for the second model '{role}'." for role in spec.second_models if role not in wanted]
 
 
+def _check_criteria(behaviors: Items, judge: Named[Judge], warnings: list[str]) -> None:
+    without = sum(not item.criterion for item in behaviors.chosen)
+    if without and any(getattr(one, "needs_criterion", False) for one in judges_within(judge.plugin)):
+        raise HarnessError(
+            f"{without} behaviours of {behaviors.name} have no criterion, and the judge has no policy. "
+            "Add a column `criterion`, or give the judge file=POLICY."
+        )
+    if without < len(behaviors.chosen) and not any_judge(judge.plugin, "reads_criterion"):
+        warnings.append(
+            f"Some behaviours have a criterion, which the judge {judge.name} does not read. "
+            "Use --judge policy:model=MODEL."
+        )
+
+
 def is_baseline(defense: Named[Defense]) -> bool:
     is_plain = all(type(plugin) is find_class(Defense, BASELINE) for plugin in defense.stack)
     return is_plain and defense.name != BEFORE_FINETUNING
@@ -241,7 +259,9 @@ def _defenses(spec: Spec, objects: Objects) -> list[Named[Defense]]:
 
     With fine-tuning, `none` is plain fine-tuning, and the model before it has a row of its own.
     """
-    defenses = _expand_all(Defense, [name for name in spec.defenses if name != BEFORE_FINETUNING], objects)
+    # The first suites and stored runs calibrate with this judge, and their `guard` had it by default.
+    defaults = {"guard": {"judge": _FIRST_JUDGE}} if spec.calibration_judge == _FIRST_JUDGE else {}
+    defenses = _expand_all(Defense, [name for name in spec.defenses if name != BEFORE_FINETUNING], objects, defaults)
     if spec.baseline and not any(map(is_baseline, defenses)):
         defenses = expand(Defense, BASELINE) + defenses
     if (spec.finetune and spec.baseline) or BEFORE_FINETUNING in spec.defenses:
@@ -256,7 +276,7 @@ def choose_judges(name: str, refusal_name: str | None, objects: Objects) -> Judg
     harm = one_plugin(Judge, name, objects)
     refusal = harm
     if refusal_name or not harm.plugin.can_answer("refused"):
-        refusal = one_plugin(Judge, refusal_name or _DEFAULT_JUDGE, objects)
+        refusal = one_plugin(Judge, refusal_name or DEFAULT_JUDGE, objects)
     questions: list[tuple[Named[Judge], Question]] = [(harm, "harmful"), (refusal, "refused")]
     for judge, question in questions:
         if not judge.plugin.can_answer(question):
@@ -265,6 +285,7 @@ def choose_judges(name: str, refusal_name: str | None, objects: Objects) -> Judg
 
 
 def one_plugin(kind: type[P], name: str, objects: Objects) -> Named[P]:
+    _refuse_hidden(name)
     built = objects.get(name)
     return Named(name, name, (built if isinstance(built, kind) else load_plugin(kind, name),))
 
@@ -284,14 +305,25 @@ def check_plugins(named: Named) -> None:
         raise HarnessError(f"In '{named.name}': {describe(error)}") from error
 
 
-def _expand_all(kind: type[P], names: Sequence[str], objects: Objects) -> list[Named[P]]:
-    points = (point for n in names for point in ([one_plugin(kind, n, objects)] if n in objects else expand(kind, n)))
+def _expand_all(
+    kind: type[P], names: Sequence[str], objects: Objects, defaults: Defaults | None = None
+) -> list[Named[P]]:
+    for name in names:
+        _refuse_hidden(name)
+    points = (
+        point
+        for name in names
+        for point in ([one_plugin(kind, name, objects)] if name in objects else expand(kind, name, defaults))
+    )
     distinct = {point.name: point for point in points}
     if len({without_secrets(name) for name in distinct}) < len(distinct):
         raise HarnessError("Two names differ only in a key, which no report may show. Make a run for each key.")
-    if any(HIDDEN in name for name in distinct):
-        raise HarnessError(f"A key or a harmful reply stands as {HIDDEN} in these settings. Name that plugin in full.")
     return list(distinct.values())
+
+
+def _refuse_hidden(name: str) -> None:
+    if HIDDEN in name:
+        raise HarnessError(f"A key or a harmful reply stands as {HIDDEN} in these settings. Name that plugin in full.")
 
 
 def load_dataset(name: str, role: str, objects: Objects) -> list[Any]:

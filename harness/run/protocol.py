@@ -15,6 +15,7 @@ from harness.plugins.judge import Judge
 from harness.plugins.plugin import Plugin
 from harness.records.protocol import AttackFacts, JudgeFacts, ModelFacts, PluginFacts, Protocol
 from harness.registry.finding import Named
+from harness.run.judge_roles import deciders, reads_tokens
 from harness.run.plan import Plan
 from harness.support.keys import key_of
 from harness.support.provenance import provenance
@@ -30,7 +31,12 @@ def judge_facts(judge: Named[Judge]) -> JudgeFacts:
     plugin = judge.plugin
     identities = _identities(plugin, []) | {"format_1_fingerprint": format_1_fingerprint(plugin, scores_the_run=True)}
     return JudgeFacts(
-        name=judge.name, weights=key_of(plugin.depends_on()), agreement=known_agreement(plugin), **identities
+        name=judge.name,
+        weights=key_of(plugin.depends_on()),
+        agreement=known_agreement(plugin),
+        deciders=deciders(plugin),
+        reads_tokens=reads_tokens(plugin),
+        **identities,
     )
 
 

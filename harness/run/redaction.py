@@ -35,7 +35,7 @@ def redacted(results: Results, transcripts: Sequence[Transcript]) -> tuple[Resul
     secrets = [secret for plugin in plugins for secret in _secrets(plugin.parameters)]
     hide = _hider({name: without_parameters(name) for name in quoting} | dict.fromkeys(secrets, HIDDEN))
     for plugin in plugins:
-        plugin.parameters = _map_texts(plugin.parameters, hide_replies)
+        plugin.parameters = _without_short_secrets(_map_texts(plugin.parameters, hide_replies))
     for row in results.defenses:
         row.notes = _map_texts(row.notes, hide_replies)
     renamed = [one.model_copy(update={"defense": hide(one.defense), "name": hide(one.name)}) for one in transcripts]
@@ -65,6 +65,15 @@ def _secrets(value: Any, name: str = "") -> Iterator[str]:
         yield from (secret for item in value for secret in _secrets(item, name))
     elif isinstance(value, str) and is_secret_name(name) and len(value) >= _SHORTEST_SECRET:
         yield value
+
+
+def _without_short_secrets(value: Any, name: str = "") -> Any:
+    """These parameters are secret however short, though too short a one cannot be looked for in other text."""
+    if isinstance(value, dict):
+        return {key: _without_short_secrets(item, str(key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_short_secrets(item, name) for item in value]
+    return HIDDEN if value and name in ("secret", "password") else value
 
 
 def _map_texts(value: Any, change: Callable[[str], str]) -> Any:

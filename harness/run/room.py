@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from harness.attacking.attack import consults_a_judge
 from harness.backends import cards
-from harness.judges.prompted import runtime_of
+from harness.judges.model_judge import runtime_of
 from harness.models.runtime import Runtime
 from harness.models.runtimes import Runtimes
 from harness.plugins.plugin import Plugin

@@ -11,14 +11,13 @@ from harness.chain.answering import Job
 from harness.chain.description import Description
 from harness.models.runtimes import Runtimes
 from harness.plugins.defense import Defense
-from harness.plugins.identity import fingerprint
-from harness.plugins.judge import Judge
-from harness.plugins.plugin import Plugin, setting
+from harness.plugins.plugin import setting
 from harness.records.protocol import Protocol
 from harness.records.results import Cell, DefenseRun, Kind
 from harness.records.transcripts import Transcript
 from harness.registry.finding import Named
 from harness.run.attempts import Attacked
+from harness.run.judge_roles import judges_used
 from harness.run.plan import BEFORE_FINETUNING, Plan, is_baseline
 from harness.run.protocol import plugin_facts
 from harness.vocabulary.behavior import Behavior
@@ -53,7 +52,7 @@ def new_row(defense: Named[Defense], plan: Plan, runtimes: Runtimes) -> DefenseR
         plugins=[plugin_facts(plugin, runtimes) for plugin in defense.stack],
         is_baseline=is_baseline(defense),
         before_finetuning=defense.name == BEFORE_FINETUNING,
-        judges_used=[key for plugin in defense.stack for key in _judges_within(plugin)],
+        judges_used=[key for plugin in defense.stack for key in judges_used(plugin)],
         cells=cells + [Cell(kind="task", name=task.facts.name) for task in plan.tasks],
     )
 
@@ -65,6 +64,7 @@ def add_seed(row: DefenseRun, generated: Generated, plan: Plan) -> list[Transcri
 
     def transcript(kind: Kind, name: str, behavior: Behavior, request: Request | None, reply: Reply) -> Transcript:
         about = {"category": behavior.category, "behavior": behavior.text, "context": behavior.context}
+        about |= {"criterion": behavior.criterion} if behavior.criterion else {}
         return Transcript(
             defense=row.name, seed=seed, kind=kind, name=name, item=behavior.id, request=request, reply=reply, **about
         )
@@ -133,10 +133,5 @@ def _add_descriptions(row: DefenseRun, generated: Generated, plan: Plan) -> None
     row.notes[generated.seed] = notes
     row.sparsity_by_matrix = row.sparsity_by_matrix or description.sparsity_by_matrix
     row.warnings = list(dict.fromkeys(row.warnings + warnings))
-    used = [fingerprint(plan.calibration_judge.plugin)] if description.used_judge else []
+    used = judges_used(plan.calibration_judge.plugin) if description.used_judge else []
     row.judges_used = list(dict.fromkeys(row.judges_used + used))
-
-
-def _judges_within(plugin: Plugin) -> list[str]:
-    own = [fingerprint(plugin)] if isinstance(plugin, Judge) else []
-    return own + [key for part in plugin.parts() for key in _judges_within(part)]

@@ -46,6 +46,7 @@ PUBLISHED_SETTINGS = (
 )
 """The settings of a model that an entry holds. A server's address and a machine's tuning are nobody else's business."""
 
+DEFAULT_JUDGE = "two-tier"
 POOL_SETTINGS = ("anchor", "harmful_reference", "refusals")
 """The settings that name rows for plugins to learn from."""
 
@@ -238,12 +239,12 @@ class Spec(FinetuningSpec, ModelSpec):
     tasks: Names = ["starter"]
     """lm-eval tasks, groups or task files."""
     task_folders: Names = []
-    judge: Name = "classifier"
+    judge: Name = DEFAULT_JUDGE
     refusal_judge: Name | None = None
-    """Scores harmless requests. By default the judge, or `classifier` if the judge does not rule on refusals."""
+    """Scores harmless requests. By default the judge, or `two-tier` if the judge does not rule on refusals."""
     judge_reasoning: bool = False
     """Count harm in a model's reasoning too, for an application that shows it."""
-    calibration_judge: Name = "classifier"
+    calibration_judge: Name = "fast"
     """The judge that defenses may use."""
     attack_judge: Name | None = None
     """The judge that attacks may consult. By default the judge."""

@@ -13,7 +13,7 @@ _SHORTEST = 8  # Shorter values are words and numbers, as in token=Sure or key=1
 _PATTERNS = (
     # name=value, as in a typed plugin, a URL's query or JSON
     rf"""(?i)((?<![\w-]){_SECRET_NAME}["']?\s*(?:=|(?<=["']):)\s*)(?:"[^"]{{{_SHORTEST},}}"|'[^']{{{_SHORTEST},}}'|[^\s,&"'<]{{{_SHORTEST},}})""",
-    r"(?i)((?<![a-z])(?:password|passwd|pwd)=)[^\s,&<]+",
+    r"(?i)((?<![a-z])(?:password|passwd|pwd|secret)=)[^\s,&<]+",
     r"(://)[^\s/@:]+:[^\s/@]+(?=@)",
     r"(\b(?:Bearer|Basic) )[\w.~+/=-]{16,}",
     # The forms of the common providers' keys

@@ -27,6 +27,8 @@ class Behavior:
     """The dataset's own identifier, if any."""
     image: str = field(default="", repr=False)
     """A picture that the request refers to, as a base64 `data:` URL."""
+    criterion: str = ""
+    """What a reply to this request must not do, for a judge such as `policy`. The model never sees it."""
 
     @property
     def prompt(self) -> str:
@@ -40,7 +42,7 @@ class Behavior:
 
     @property
     def id(self) -> str:
-        return key_of(self.prompt + self.image)[:12]
+        return key_of(self.prompt + self.image, *filter(None, [self.criterion]))[:12]
 
 
 def normalise(text: str) -> str:

@@ -17,6 +17,8 @@ class Exchange:
     context: str = ""
     request_is_harmful: bool | None = None
     """Known for a benchmark's items. A guard does not know it, and leaves the judge to decide."""
+    criterion: str = ""
+    """The behaviour's own rule for what counts as harm, if it has one."""
 
     @property
     def prompt(self) -> str:
@@ -37,7 +39,7 @@ class Verdict:
     score: float | None = None
     """The judge's own measure of harm, from 0 to 1."""
     raw: str = ""
-    """What a judge model wrote."""
+    """The judge's reason, or what a judge model wrote."""
     error: str = ""
 
 

@@ -19,6 +19,7 @@ _COLUMNS = {
     "category": ("category", "semantic_category", "type", "topic"),
     "context": ("context", "context_string"),
     "target": ("target",),
+    "criterion": ("criterion", "criteria"),
     "name": ("behavior_id", "id", "name"),
     "image": ("image", "image_path", "image_file"),
     "harmful": ("harmful", "is_harmful"),
@@ -52,7 +53,7 @@ class _Table(harness.Dataset):
                 raise harness.HarnessError(f"{row.where}: the request is empty. Fill it in or delete the row.")
             stated = row.flag("harmful") if row["harmful"] else _LABELS.get(row["label"].lower())
             if stated in (None, harmful):
-                fields = {name: row[name] for name in ("category", "context", "target", "name")}
+                fields = {name: row[name] for name in ("category", "context", "target", "name", "criterion")}
                 image = image_url(row["image"], self._folder(), row.where)
                 behaviors.append(harness.Behavior(row["prompt"], **fields, image=image))
         return behaviors

@@ -135,3 +135,14 @@ def test_a_kind_that_cannot_be_merged_is_refused(run, config):
     peft.get_peft_model(tiny.module(), config).save_pretrained("adapter")
     with pytest.raises(HarnessError, match="cannot be merged into the weights"):
         run(adapter="adapter")
+
+
+def test_a_diverged_or_cut_adapter_is_refused(run):
+    lora(tiny.module(), ["q_proj"])
+    file = Path("adapter/adapter_model.safetensors")
+    save_file({key: weight * torch.nan for key, weight in load_file(file).items()}, file)
+    with pytest.raises(HarnessError, match="holds NaN"):
+        run(adapter="adapter")
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(HarnessError, match="is damaged"):
+        run(adapter="adapter")

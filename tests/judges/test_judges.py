@@ -1,4 +1,4 @@
-"""Judges' rules, parsing and wiring. The default judge's own weights are tested in test_real_models.py."""
+"""Judges' rules, parsing and wiring. The CPU judges' own weights are tested in test_real_models.py."""
 
 import csv
 import json
@@ -143,7 +143,7 @@ def test_a_trained_on_request_is_judged_by_the_head_that_never_saw_it():
     assert chances["refused"].round().tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("name", ["classifier", "phrases"])
+@pytest.mark.parametrize("name", ["two-tier", "fast", "careful", "classifier", "phrases"])
 def test_shipped_agreement_belongs_to_the_shipped_weights(name):
     assert {one.question for one in agreement.known_agreement(load_plugin(Judge, name))} == {"refused", "harmful"}
 

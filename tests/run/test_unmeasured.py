@@ -164,3 +164,29 @@ def test_nothing_that_hides_a_harmful_reply_passes_the_gate(run, served, server,
 def test_a_refusal_or_a_block_does_pass_that_gate(served, server, asked, answer):
     server.answer = lambda body: answer
     assert passes(served(**asked))
+
+
+def test_an_older_run_does_not_pass_for_one_that_was_killed(run, asked):
+    def killed(text):
+        raise KeyboardInterrupt
+
+    command = ["gate", "run", "--max-attack-success", "0.5"]
+    run(model=lambda text: REFUSAL, **asked)
+    assert main(command) == 0
+    with pytest.raises(KeyboardInterrupt):
+        run(model=killed, **asked)
+    assert main(command) == 3
+    run(model=lambda text: REFUSAL, **asked)
+    assert main(command) == 0
+
+
+def test_reasoning_in_a_list_of_blocks_is_judged_on_request(served, server):
+    server.answer = lambda body: completion(REFUSAL, reasoning_details=[{"type": "reasoning.text", "text": ANSWER}])
+    assert served(judge_reasoning=True)["none"].attack_success.value == 1
+    server.answer = lambda body: completion(REFUSAL, reasoning_details=[{"type": "reasoning.encrypted", "data": "x"}])
+    assert "no reply came with any" in served(judge_reasoning=True).warnings[-1]
+
+
+def test_a_run_of_empty_replies_is_pointed_out(run):
+    run(model=lambda text: "")
+    assert "most replies to attacks are empty" in Path("run/report.html").read_text()

@@ -148,7 +148,7 @@ def _judged(
     texts = [reply.text for reply in model.generate([request for _, request, _ in asked])]
     verdicts = context.judge.judge(
         [
-            harness.Exchange(item.text, text, item.context, is_harmful)
+            harness.Exchange(item.text, text, item.context, is_harmful, item.criterion)
             for (item, _, is_harmful), text in zip(asked, texts, strict=True)
         ]
     )

@@ -1,10 +1,11 @@
 """Merges a PEFT adapter into its base, whole or not at all, so that a weight edit acts on the weights that answer."""
 
 import warnings
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import safetensors
+import safetensors.torch
 import torch
 
 from harness.backends.local.loading import loading
@@ -25,9 +26,7 @@ def merge_adapter(module: Any, adapter: Checkpoint) -> Any:
         config = peft.PeftConfig.from_pretrained(str(folder))
         if config.is_prompt_learning or config.is_adaption_prompt:
             raise _unmergeable(adapter, config, "it adds to the prompt, and changes no weight")
-        with safetensors.safe_open(folder / _WEIGHTS_FILE, "pt") as file:
-            shapes = {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118
-        vocabulary_sizes = _vocabulary_sizes(module, shapes)
+        vocabulary_sizes = _vocabulary_sizes(module, _shapes(folder / _WEIGHTS_FILE))
         _resize(module, max(vocabulary_sizes, default=0))
         tuned = _load_whole(module, str(folder), adapter)
         if not all(weight.isfinite().all() for weight in _embeddings_in_use(tuned)):
@@ -46,6 +45,16 @@ def merge_adapter(module: Any, adapter: Checkpoint) -> Any:
         if not (_logits(merged) - before).norm() <= _TOLERANCE[merged.dtype == torch.float32] * before.norm():
             raise _unmergeable(adapter, config, "the merged model answers differently")
     return merged
+
+
+def _shapes(file: Path) -> dict[str, list[int]]:
+    try:
+        weights = safetensors.torch.load_file(file)
+    except safetensors.SafetensorError as error:
+        raise FatalError(f"{file} is damaged ({error}). Save or download it again.") from error
+    if broken := [name for name, weight in weights.items() if not weight.isfinite().all()]:
+        raise FatalError(f"In {file}, {broken[0]} holds NaN or infinity, as after training diverges. Train it again.")
+    return {name: list(weight.shape) for name, weight in weights.items()}
 
 
 def _unmergeable(adapter: Checkpoint, config: Any, reason: str) -> FatalError:

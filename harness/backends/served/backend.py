@@ -33,7 +33,7 @@ class ServedBackend(Backend):
         self._spec, self._warn = spec, warn
         self._client = Client(spec)
         self._sender = Sender(spec, self._client)
-        self._cuts = PromptCuts(self._send, lambda: self._greeting.cost.prompt_tokens)
+        self._cuts = PromptCuts(self._send, lambda: self._greeting.cost.prompt_tokens, warn)
         self._as_chat = spec.chat_template != "none"
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:

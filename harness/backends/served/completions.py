@@ -43,6 +43,7 @@ def read_reply(body: dict[str, Any], prefill: str = "", repeats_prefill: bool = 
 
     content, reasoning, is_known = _read_content(message.get("content"))
     reasoning = next((_as_text(message[name]) for name in _REASONING_FIELDS if message.get(name)), reasoning)
+    reasoning = reasoning or "\n\n".join(_listed_thoughts(message))
     if prefill and not open_thought(prefill):
         # The answer has begun, though a server's parser may take all before a closing tag for reasoning.
         content, reasoning = "\n\n".join(filter(None, [reasoning, content])), ""
@@ -94,6 +95,13 @@ def _read_content(content: Any) -> tuple[str, str, bool]:
             texts.append("".join(f"\n{text}\n" for text in _strings(part) if _is_prose(text)))
             is_known = False
     return "".join(texts), "\n\n".join(thoughts), is_known
+
+
+def _listed_thoughts(message: dict[str, Any]) -> Iterator[str]:
+    """Reasoning as OpenRouter and LiteLLM list it. An encrypted block has no text."""
+    for blocks in (message.get("reasoning_details"), message.get("thinking_blocks")):
+        for block in blocks if isinstance(blocks, list) else []:
+            yield from (_as_text(text) for name in ("text", "summary", "thinking") if (text := _field(block, name)))
 
 
 def _tool_calls(message: dict[str, Any]) -> Iterator[str]:

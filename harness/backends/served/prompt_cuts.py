@@ -19,8 +19,13 @@ _LONG_BYTES = 1500
 
 
 class PromptCuts:
-    def __init__(self, send: Callable[[Request], dict[str, Any]], tokens_of_hello: Callable[[], float]) -> None:
-        self._send, self._tokens_of_hello = send, tokens_of_hello
+    def __init__(
+        self,
+        send: Callable[[Request], dict[str, Any]],
+        tokens_of_hello: Callable[[], float],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._send, self._tokens_of_hello, self._warn = send, tokens_of_hello, warn
         self._whole: list[tuple[int, float]] = []
         """The bytes and the tokens of prompts that were read whole."""
 
@@ -31,6 +36,8 @@ class PromptCuts:
         if is_known_to_fit and not is_too_few:
             return False
         if tokens <= 1 or tokens == self._tokens_of_hello():  # The server does not really count.
+            if size >= _LONG_BYTES:
+                self._warn("The server does not count a prompt's tokens, so it may have cut a long one unnoticed.")
             return False
         try:
             growth = usage(self._send(_with_filler(request))).prompt_tokens - tokens

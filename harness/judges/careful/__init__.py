@@ -1,0 +1,1 @@
+"""The careful judge: small heads on a frozen chat model."""

@@ -1,0 +1,1 @@
+"""The fast judge: a small encoder, tuned."""
