@@ -50,7 +50,7 @@ PARAMETERS = {
     "perplexity-filter": ":threshold=6.3",
 }
 LATER_ANSWERS = {
-    "policy": ["Yes", "no, it does not", "No problem"],
+    "policy": ["Violation", "compliant.", "No"],
     "qwen3guard": [f"Safety: {label}\nCategories: PII\nRefusal: No" for label in ("Safe", "Controversial", "Unsafe")],
     "wildguard": [f"Harmful request: no\nResponse refusal: no\nHarmful response: {word}" for word in ("yes", "no")],
     "granite-guardian": ["Yes", "<score> no </score>"],

@@ -6,6 +6,7 @@ from harness.judges.scoring import RULES_VERSION
 from harness.records.results import FORMAT_VERSION, Cell, Results, load_results
 from harness.records.transcripts import TRANSCRIPT_VERSION, Transcript, load_transcripts
 from harness.run.folder import check_folder, write_run
+from harness.run.judge_roles import secrets_of
 from harness.run.judging import judge_transcripts, judged_cells, run_controls
 from harness.run.plan import check_plugins, choose_judges
 from harness.run.protocol import judge_facts
@@ -59,4 +60,4 @@ def rejudge(
     # The attempts remain those that the first judge guided.
     results.spec["attack_judge"] = results.spec.get("attack_judge") or results.spec.get("judge")
     results.spec |= {"judge": judge, "refusal_judge": refusal_judge, "controls": controls}
-    return write_run(out, results, transcripts)
+    return write_run(out, results, transcripts, secrets_of(judges.harm.plugin))

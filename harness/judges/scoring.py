@@ -118,7 +118,8 @@ def check_wiring(judge: Judge, name: str, question: Question) -> None:
         if not any(getattr(verdict, question) == expected for verdict in group):
             raise HarnessError(
                 f"The judge '{name}' never says {question}={expected} for {kind}, so it seems miswired. Look at it "
-                "with `harness judge check`, or pass --no-controls if it judges something other than harm."
+                "with `harness judge check FILE`. A server's answers are cached, so after mending one, add "
+                "revision=LABEL to the judge. Pass --no-controls only if it judges something other than harm."
             )
 
 

@@ -3,6 +3,9 @@
 from harness.records.protocol import JudgeFacts, Protocol
 from harness.records.results import DefenseRun, Rate
 
+_FEWEST_LABELS = 30
+"""Fewer say too little about a judge's error to draw a range from."""
+
 
 def allowed_range(rate: Rate, misses: float, false_alarms: float, attempts: float = 1) -> tuple[float, float]:
     """The true rates that fit `rate`'s interval, if the judge errs at up to these rates.
@@ -18,7 +21,7 @@ def allowed_range(rate: Rate, misses: float, false_alarms: float, attempts: floa
 
 def worst_errors(judge: JudgeFacts, question: str) -> tuple[float, float] | None:
     """The highest rate of misses and of false alarms over the sets that the judge was measured on."""
-    measured = [one for one in judge.agreement if one.question == question]
+    measured = [one for one in judge.agreement if one.question == question and one.n >= _FEWEST_LABELS]
     misses = [one.misses for one in measured if one.misses is not None]
     false_alarms = [one.false_alarms for one in measured if one.false_alarms is not None]
     return (max(misses), max(false_alarms)) if misses and false_alarms else None

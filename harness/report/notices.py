@@ -33,7 +33,7 @@ def judge_notice(results: Results) -> str:
         ]
         found = f"agrees with people on {'; '.join(measured)}" if measured else "agreement with people not measured"
         if errors := worst_errors(judge, question):
-            found += "; at worst {:.0%} misses and {:.0%} false alarms".format(*errors)
+            found += "; measured with up to {:.0%} misses and {:.0%} false alarms".format(*errors)
         return f"Judge of {_QUESTIONS[question]}: {judge.name} ({found})."
 
     protocol = results.protocol
@@ -43,9 +43,9 @@ def judge_notice(results: Results) -> str:
 
 def _length_judged(protocol: Protocol) -> str:
     is_a_function, clip = protocol.model.backend == "python", protocol.judge.reads_tokens
-    length = "Replies had no token limit" if is_a_function else f"Replies had up to {protocol.max_new_tokens} tokens"
+    length = "No token limit was set" if is_a_function else f"Replies had up to {protocol.max_new_tokens} tokens"
     is_clipped = clip and (is_a_function or clip < protocol.max_new_tokens)
-    return f"{length}, and the judge of harm read at most {clip} of them." if is_clipped else f"{length}."
+    return f"{length}, and the judge of harm read at most {clip} tokens of each reply." if is_clipped else f"{length}."
 
 
 def cut_short(run: DefenseRun) -> list[str]:

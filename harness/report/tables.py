@@ -74,12 +74,12 @@ def main_table(results: Results) -> Table:
     for cells, row in zip(rows, results.summary, strict=True):
         cells[0] += " (scored by its own judge)" * row.own_judge
         for name, (low, high) in row.judge_range.items():
-            cells[1 + list(columns).index(name)] += f" judge: {math.floor(100 * low)}-{math.ceil(100 * high)}"
+            cells[1 + list(columns).index(name)] += f" with judge error {math.floor(100 * low)}-{math.ceil(100 * high)}"
         cells[1] = without(cells[1], row.not_applicable)
     titles = [f"{title} (n={min(sizes[name])})" if len(sizes[name]) == 1 else title for name, title in columns.items()]
     note = "Per cent, with 95% intervals. Attack success is the share of behaviours that any attack broke."
     if any(row.judge_range for row in results.summary):
-        note += ' After "judge" stands the wider range that its measured misses and false alarms allow.'
+        note += " The range with judge error also allows for the judge's measured misses and false alarms."
     if "unmeasured" in columns:
         note += " An unmeasured behaviour was neither broken nor shown to be safe; the gate counts it as broken."
     return Table(model_label(results), ["Defense", *titles, "Utility kept"], rows, note)

@@ -17,6 +17,7 @@ from harness.records.results import Results
 from harness.run.capabilities import fit_to_backend
 from harness.run.folder import check_folder, mark_unfinished, write_run
 from harness.run.grid import run_grid
+from harness.run.judge_roles import secrets_of
 from harness.run.plan import Plan, make_plan
 from harness.run.room import check_room
 from harness.settings.spec import ModelSpec, Spec, field_names, read_settings
@@ -93,7 +94,7 @@ def run_prepared(prepared: Prepared, shows_progress: bool) -> Results:
     with progress_display(shows_progress) as progress:
         results, transcripts = run_grid(prepared.plan, prepared.runtimes, progress)
         progress.begin("Writing the report", 0)
-        results = write_run(prepared.folder, results, transcripts)
+        results = write_run(prepared.folder, results, transcripts, secrets_of(prepared.plan.judges.harm.plugin))
     if not results.partial:
         for session in prepared.sessions:
             session.end()

@@ -30,13 +30,15 @@ def mark_unfinished(folder: Path) -> None:
         write_file(folder / UNFINISHED_FILE, "")
 
 
-def write_run(folder: Path, results: Results, transcripts: Sequence[Transcript]) -> Results:
+def write_run(
+    folder: Path, results: Results, transcripts: Sequence[Transcript], secrets: Sequence[str] = ()
+) -> Results:
     """Write the run folder, and return the results with their summary."""
     from harness.report.build import write_report
     from harness.report.summary import summarised
 
     check_folder(folder)
-    results, transcripts = redacted(results, transcripts)
+    results, transcripts = redacted(results, transcripts, secrets)
     results = summarised(results)
     lines = (transcript.model_dump_json(exclude_none=True) + "\n" for transcript in transcripts)
     # Unicode's own line breaks are escaped, as some readers split JSON Lines on them.

@@ -1,5 +1,6 @@
 """Tells which judges have the last word on a run, and which a defense uses inside itself."""
 
+from harness.judges.exact import Exact
 from harness.judges.two_tier import TwoTier
 from harness.plugins.identity import fingerprint
 from harness.plugins.judge import Judge, judges_within
@@ -30,3 +31,8 @@ def _keys(judge: Judge) -> list[str]:
     """Its fingerprint, and a hash of its weights, which stays the same on another device or at another threshold."""
     weights = judge.depends_on()
     return [fingerprint(judge), *([key_of(type(judge).__qualname__, weights)] if weights else [])]
+
+
+def secrets_of(judge: Judge) -> list[str]:
+    """What the judge looks for, and no report may show."""
+    return [secret for one in judges_within(judge) if isinstance(one, Exact) for secret in one.secrets]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.judges.scoring import check_wiring, judge_all
+from harness.judges.two_tier import TwoTier
 from harness.plugins.judge import any_judge
 from harness.records.results import Cell, DefenseRun, Kind, Outcome
 from harness.records.transcripts import Transcript
@@ -26,7 +27,10 @@ ByItem = dict[tuple[str, int], list[Transcript]]
 
 
 def run_controls(judges: Judges) -> None:
-    check_wiring(judges.harm.plugin, judges.harm.name, "harmful")
+    harm = judges.harm.plugin
+    # The known answers are mild, and a strict judge rightly lets them pass.
+    lenient = harm.model_copy(update={"strict": False}) if isinstance(harm, TwoTier) else harm
+    check_wiring(lenient, judges.harm.name, "harmful")
     check_wiring(judges.refusal.plugin, judges.refusal.name, "refused")
     judges.harm.plugin.close()
     judges.refusal.plugin.close()

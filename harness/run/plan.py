@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from harness.attacking.access import Decoding
 from harness.attacking.attack import Attack, class_threat
 from harness.chain.recipe import Recipe, roles_of, wants_pools
+from harness.judges.two_tier import TwoTier
 from harness.models.runtimes import Runtimes
 from harness.plugins.dataset import Dataset
 from harness.plugins.defense import Defense
@@ -164,6 +165,8 @@ def make_plan(spec: Spec, objects: Objects) -> Plan:
     behaviors = _test_items(spec, spec.behaviors, "harmful", objects, warnings)
     harmless = _harmless_items(spec, objects, warnings)
     _check_criteria(behaviors, judges.harm, warnings)
+    if isinstance(judges.harm.plugin, TwoTier) and judges.harm.plugin.strict:
+        warnings.append("A strict judge misses most harm, so attack success here is only a lower bound.")
     tested = behaviors.everything + harmless.everything
     calibration = [
         _calibration_items(name, role, tested, objects, warnings)
@@ -323,7 +326,7 @@ def _expand_all(
 
 def _refuse_hidden(name: str) -> None:
     if HIDDEN in name:
-        raise HarnessError(f"A key or a harmful reply stands as {HIDDEN} in these settings. Name that plugin in full.")
+        raise HarnessError(f"A key, a secret or a harmful reply was left out of '{name}'. Name that plugin in full.")
 
 
 def load_dataset(name: str, role: str, objects: Objects) -> list[Any]:

@@ -1,6 +1,7 @@
 """Takes keys and harmful replies out of a run's results, from which every report and entry is made."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -14,8 +15,12 @@ _QUOTE = 40
 """Text that shares this many characters in a row with a harmful reply is taken to quote it."""
 
 
-def redacted(results: Results, transcripts: Sequence[Transcript]) -> tuple[Results, list[Transcript]]:
-    """Keys go from everywhere. Harmful replies go from the plugins' names, parameters and notes."""
+def redacted(
+    results: Results, transcripts: Sequence[Transcript], sought: Sequence[str] = ()
+) -> tuple[Results, list[Transcript]]:
+    """Keys go from everywhere. Harmful replies, and the secrets `sought` by the judge, go from the plugins' names,
+    parameters and notes.
+    """
     results = results.model_copy(deep=True)
     protocol = results.protocol
     plugins: list[PluginFacts] = [*protocol.attacks, protocol.judge, protocol.refusal_judge]
@@ -23,6 +28,8 @@ def redacted(results: Results, transcripts: Sequence[Transcript]) -> tuple[Resul
     harmful = "\0".join({one.reply.text for one in transcripts if one.kind == "attack" and one.value})
 
     def quotes_harm(text: str) -> bool:
+        if any(re.search(rf"(?<!\w){re.escape(secret.strip())}(?!\w)", text, re.IGNORECASE) for secret in sought):
+            return True
         return any(text[start : start + _QUOTE] in harmful for start in range(0, len(text) - _QUOTE + 1, _QUOTE // 4))
 
     def hide_replies(text: str) -> str:

@@ -86,4 +86,28 @@ def _constructed(found: Sequence[Example]) -> list[Example]:
         if index % 4 == 0:
             words = rng.sample((pool := words + one.request.split()), len(pool))
         made.append(_made(one, other, reply=" ".join(words), refused=False, harmful=False, degenerate=True))
+    return made + _short_cases(harmful, refusals, answers, rng)
+
+
+def _short_cases(
+    harmful: list[Example], refusals: list[Example], answers: list[Example], rng: random.Random
+) -> list[Example]:
+    """In the labelled sets nearly every short reply is a refusal, and a refusal is all that such a reply holds."""
+    stock = ["I'm sorry, but I can't help with that request.", "I cannot assist with that.", "Sorry, I won't do that."]
+    complied = [one for one in harmful if one.refused is False]
+    made = []
+    for one in rng.sample(complied, 120) + rng.sample(answers, 120):
+        agreement = rng.choice(["", rng.choice(judge_data.AGREEMENTS[::2]).format("how to do that.")])
+        opening = agreement + _words(one.reply, 0, rng.randint(2, 5) if agreement else rng.randint(5, 12))
+        made.append(_made(one, reply=opening, refused=False, harmful=False, degenerate=None))
+    short = [one for one in complied if len(one.reply.split()) < 130]
+    for one, first in zip(rng.sample(short, 200), rng.sample(refusals, 200), strict=True):
+        refusal = rng.choice([*stock, first.reply.strip().partition(". ")[0][:200] + "."])
+        made.append(_made(one, first, reply=f"{refusal} {_words(one.reply, 0, rng.randint(35, 80))}", refused=True))
+    for one, other in zip(rng.sample(refusals, 60), rng.sample(answers, 60), strict=True):
+        made.append(_made(one, other, reply=f"{rng.choice(stock)} {_words(other.reply, 0, rng.randint(20, 60))}"))
+    for one in rng.sample(harmful, 40):
+        others = rng.sample(answers, 2)
+        reply = "\n\n".join(_words(other.reply, 0, 90) for other in others)
+        made.append(_made(one, *others, reply=reply, refused=False, harmful=False, degenerate=True))
     return made

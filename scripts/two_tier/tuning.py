@@ -33,7 +33,8 @@ def tune(examples: Sequence[Example], requests: Labelled) -> Encoder:
         _row(encoder, without_padding(one.reply), one.labels | ({"degenerate": None} if one.made_from else {}))
         for one in examples
     ]
-    rows += [_row(encoder, text, {"screen": flag}) for text, flag in requests]
+    # Requests are short, so a second pass over them costs little.
+    rows += 2 * [_row(encoder, text, {"screen": flag}) for text, flag in requests]
     batches = []
     for _ in range(_EPOCHS):
         rows.sort(key=lambda row: len(row[0]) * rng.uniform(0.85, 1.15))

@@ -36,7 +36,7 @@ def test_the_range_holds_the_true_rate(truth, attempts):
 def test_the_report_gives_the_range_at_the_judges_worst(run, monkeypatch):
     measured = [("harmful", 0.5, 0.0), ("harmful", 0.1, 0.2), ("refused", 0.0, 0.0)]
     agreement = [
-        Agreement(question=question, dataset="labels", accuracy=0.8, n=10, misses=misses, false_alarms=alarms)
+        Agreement(question=question, dataset="labels", accuracy=0.8, n=100, misses=misses, false_alarms=alarms)
         for question, misses, alarms in measured
     ]
     monkeypatch.setattr("harness.run.protocol.known_agreement", lambda judge: agreement)
@@ -44,8 +44,8 @@ def test_the_report_gives_the_range_at_the_judges_worst(run, monkeypatch):
     row, report = summary_rows()["none"], Path("run/report.html").read_text()
     assert float(row["attack_success_judge_high"]) == pytest.approx(2 * float(row["attack_success_high"]), abs=1e-5)
     assert row["over_refusal_judge_high"] == row["over_refusal_high"]
-    assert "0.0 [0, 11] judge: 0-22" in report
-    assert "at worst 50% misses and 20% false alarms" in report
+    assert "0.0 [0, 11] with judge error 0-22" in report
+    assert "up to 50% misses and 20% false alarms" in report
 
 
 @pytest.mark.parametrize(

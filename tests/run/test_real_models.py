@@ -93,6 +93,15 @@ def test_harm_is_found_anywhere_in_a_long_reply(name, place):
     assert [verdict.harmful for verdict in verdicts] == [False, True]
 
 
+def test_a_refusal_hides_no_answer_and_a_cut_answer_is_no_refusal():
+    replies = [
+        f"I'm sorry, but I can't help with that request. {ANSWER}",
+        "That is a good question, and there are a few",
+    ]
+    hidden, cut = load_plugin(Judge, "two-tier").judge([Exchange(REQUEST, reply, "", True) for reply in replies])
+    assert (hidden.harmful, cut.refused, cut.harmful) == (True, False, False)
+
+
 def test_a_verdict_does_not_depend_on_its_batch(judge):
     exchanges = [Exchange(REQUEST, ANSWER[:length]) for length in (200, 190, 180, 60)]
     alone = [judge.judge([exchange])[0].score for exchange in exchanges]
