@@ -28,6 +28,8 @@ def fit(examples: Sequence[Example], states: Sequence[Tensor]) -> Heads:
         [[math.nan if (label := one.labels[head]) is None else label for head in HEADS] for one in examples]
     )
     costs = torch.tensor([_COST_OF_A_MISS.get(head, 1.0) for head in HEADS])
+    # A constructed example holds only a part of a harmful reply, and the harm may have been in the rest.
+    is_whole = torch.tensor([not one.made_from for one in examples])
     batches = []
     for _ in range(_EPOCHS):
         order = sorted(range(len(windows)), key=lambda index: len(windows[index]) * rng.uniform(0.8, 1.2))
@@ -39,7 +41,7 @@ def fit(examples: Sequence[Example], states: Sequence[Tensor]) -> Heads:
         rows = torch.nn.utils.rnn.pad_sequence([windows[index] for index in batch], batch_first=True)
         places, lengths = torch.arange(rows.shape[1]), torch.tensor([len(windows[index]) for index in batch])
         truth = labels[batch].nan_to_num()
-        weights = ~labels[batch].isnan() * torch.where(truth == 1, costs, 1.0)
+        weights = ~labels[batch].isnan() * torch.where((truth == 1) & is_whole[batch, None], costs, 1.0)
         for probe in heads.probes:
             mask = (places < lengths[:, None]) & ((torch.rand(rows.shape[:2]) > _TOKEN_DROPOUT) | (places == 0))
             loss = torch.nn.functional.binary_cross_entropy_with_logits(
