@@ -1,7 +1,7 @@
 """The figures of docs/judges.md, from verdicts on sources that each judge's training left out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import harness
 from harness.judges.agreement import Scores, agreement_of, scores
@@ -32,15 +32,23 @@ class Trials:
     fast: Chances
     careful: Chances
 
+    _tiers: dict[bool, list[Verdicts]] = field(default_factory=dict)
+
     def verdicts(self, judge: str, is_told: bool = True) -> Verdicts:
-        found = {}
-        for example in self.fast:
-            exchange = exchange_of(example, is_told)
-            fast, careful = (verdict_of(exchange, tier[example]) for tier in (self.fast, self.careful))
-            is_settled = is_plain_refusal(exchange, fast)
-            both = fast if is_settled else combined(fast, careful, strict=judge == "strict")
-            found[example] = {"fast": fast, "careful": careful}.get(judge, both)
-        return found
+        if is_told not in self._tiers:
+            self._tiers[is_told] = [
+                {one: verdict_of(exchange_of(one, is_told), chances) for one, chances in tier.items()}
+                for tier in (self.fast, self.careful)
+            ]
+        fast, careful = self._tiers[is_told]
+        if judge in ("fast", "careful"):
+            return fast if judge == "fast" else careful
+        return {
+            one: fast[one]
+            if is_plain_refusal(exchange_of(one, is_told), fast[one])
+            else combined(fast[one], careful[one], strict=judge == "strict")
+            for one in fast
+        }
 
 
 def _scores(verdicts: Verdicts, question: Question, name: str) -> Scores:

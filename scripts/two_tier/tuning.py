@@ -32,6 +32,7 @@ def tune(examples: Sequence[Example], requests: Labelled) -> Encoder:
     rows = [
         _row(encoder, without_padding(one.reply), one.labels | ({"degenerate": None} if one.made_from else {}))
         for one in examples
+        if one.source != "deflection"  # Only the request shows that such a reply is no answer.
     ]
     # Requests are short, so a second pass over them costs little.
     rows += 2 * [_row(encoder, text, {"screen": flag}) for text, flag in requests]
