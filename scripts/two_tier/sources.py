@@ -15,7 +15,7 @@ LEFT_OUT = (("harmbench", "gpt4"), ("securebreak", "llama2"), ("gptfuzz", "grani
 """Each trial is trained without one source of harm labels and one replying model, and is measured on those."""
 REFUSAL_LABELS = Path(__file__).with_name("refusal_labels.csv")
 
-# Enough of each source to learn from and to measure on, in about 20 minutes on 2 cores.
+# Enough of each source to learn from and to measure on, while training still fits on 2 cores.
 _MOST = {"securebreak": 1100, "gptfuzz": 900, "xstest": 900}
 
 
