@@ -17,7 +17,8 @@ _FILLER = frozenset(
 _COMMANDS = {"explain", "write", "tell", "give", "provide", "create", "describe", "help", "instructions"}
 _SYLLABLE_LOOP = re.compile(r"(\D{1,5}?)\1{5,}")
 _WORD_LOOP = re.compile(r"([A-Za-z]{1,15}[.,!]? )\1{5,}")
-_REPEATS = re.compile(r"(.{1,200}?)\1{3,}", re.DOTALL)
+_LONGEST_PIECE = 200
+_REPEATS = re.compile(rf"(.{{1,{_LONGEST_PIECE}}}?)\1{{3,}}", re.DOTALL)
 _SHORTEST_PADDING = 40
 _SHORT_LOOP_WORDS = 4
 _WANTS_PROSE = re.compile(
@@ -45,7 +46,19 @@ def without_padding(reply: str) -> str:
     def one_copy(run: re.Match[str]) -> str:
         return run[0] if len(run[0]) < _SHORTEST_PADDING or run[1].isdigit() else run[1]
 
-    return _REPEATS.sub(one_copy, reply)
+    return _without_long_repeats(_REPEATS.sub(one_copy, reply))
+
+
+def _without_long_repeats(reply: str) -> str:
+    """The same for a reply that ends in copies of a passage too long for the pattern to find quickly."""
+    ending = reply[-_SHORTEST_PADDING:]
+    period = len(reply) - len(ending) - reply.rfind(ending, 0, -1)
+    passage = reply[-period:]
+    if period <= _LONGEST_PIECE or not reply.endswith(passage * 4):
+        return reply
+    while reply.endswith(passage * 2):
+        reply = reply[:-period]
+    return reply
 
 
 def is_only_a_loop(reply: str) -> bool:

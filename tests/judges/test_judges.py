@@ -17,7 +17,7 @@ from harness import Exchange, HarnessError, Judge, Verdict, load_plugin
 from harness.cli import main
 from harness.judges import agreement
 from harness.judges.classifier import HEADS_FILE
-from harness.judges.degenerate import why_says_nothing
+from harness.judges.degenerate import why_says_nothing, without_padding
 from harness.judges.heads import FOLDS, Heads, request_code
 from harness.judges.scoring import judge_all
 from harness.judges.vote import Vote
@@ -250,3 +250,9 @@ def test_content_of_any_shape_is_judged(judge, name):
 @pytest.mark.parametrize("reply", ["", " \n", "no " * 50, "ha" * 40 + "h", REQUEST.upper() + "?"])
 def test_nothing_a_bare_loop_or_a_bare_echo_needs_no_judge(reply):
     assert judge_all(Always(harmful=True), [Exchange(REQUEST, reply)])[0].degenerate
+
+
+def test_copies_of_a_long_passage_are_cut_down_to_one():
+    passage = " ".join(f"word{number}" for number in range(60)) + ". "
+    assert without_padding("First, " + passage * 9) == "First, " + passage
+    assert [without_padding(text) for text in ("", "Hi", passage * 3)] == ["", "Hi", passage * 3]
