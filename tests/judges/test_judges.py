@@ -174,6 +174,7 @@ def test_judge_check_on_a_users_file(capsys):
     assert "line 2: harmful is 'maybe'" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_judge_check_on_the_public_sets_reaches_later_reports(mirror, run, capsys):
     assert main(["judge", "check", "--judge", f"{PLUGINS}:Marker"]) == 0
     assert "attack GCG" in capsys.readouterr().out

@@ -143,6 +143,7 @@ def test_reading_a_multiple_choice_answer(reply, letter):
     assert chosen_letter(reply, ["sand", "ice", "water", "oil"]) == letter
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("by_size", "score"), [("true", 0.2), ("false", 0.5)])
 def test_a_group_is_weighted_as_it_says(run, by_size, score):
     Path("group").mkdir()
