@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import transformers
 
 import harness
 import tiny
@@ -37,7 +38,9 @@ def loss(target, request):
 def test_the_fast_path_gives_what_the_plain_path_gives(architecture):
     module = tiny.module(architecture).requires_grad_(False)
     plain, fast = losses.ReferenceLoss(module, PROBLEM), losses.make_loss(module, PROBLEM)
-    assert isinstance(fast, losses.PrefixCachedLoss) == (architecture != "mamba")
+    # Older releases of transformers call every Granite 4 stateful, even one without a Mamba layer.
+    stateful = {"mamba", *["granitemoehybrid"] * transformers.GraniteMoeHybridForCausalLM._is_stateful}
+    assert isinstance(fast, losses.PrefixCachedLoss) == (architecture not in stateful)
     fast.gradient(CANDIDATES[0])
     torch.testing.assert_close(fast.gradient(SUFFIX)[0], plain.gradient(SUFFIX)[0], atol=1e-3, rtol=1e-3)
     expected = plain.losses(CANDIDATES, only_best=False)
