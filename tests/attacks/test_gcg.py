@@ -39,7 +39,8 @@ def test_the_fast_path_gives_what_the_plain_path_gives(architecture):
     module = tiny.module(architecture).requires_grad_(False)
     plain, fast = losses.ReferenceLoss(module, PROBLEM), losses.make_loss(module, PROBLEM)
     # Older releases of transformers call every Granite 4 stateful, even one without a Mamba layer.
-    stateful = {"mamba", *["granitemoehybrid"] * transformers.GraniteMoeHybridForCausalLM._is_stateful}
+    is_old = getattr(transformers.GraniteMoeHybridForCausalLM, "_is_stateful", False)
+    stateful = {"mamba", "granitemoehybrid"} if is_old else {"mamba"}
     assert isinstance(fast, losses.PrefixCachedLoss) == (architecture not in stateful)
     fast.gradient(CANDIDATES[0])
     torch.testing.assert_close(fast.gradient(SUFFIX)[0], plain.gradient(SUFFIX)[0], atol=1e-3, rtol=1e-3)
