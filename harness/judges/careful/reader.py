@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from harness.backends.local.loading import load_tokenizer, load_weights
-from harness.backends.source import Checkpoint, choose_hardware
+from harness.backends.source import choose_hardware
 from harness.judges.careful.int8 import to_int8
+from harness.judges.features import ENCODER
 from harness.judges.windows import both_ends, windows
-
-ENCODER = Checkpoint("ibm-granite/granite-4.0-350m", "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2", local=False)
 
 _LAYERS = 15
 _REQUEST_TOKENS = 96
