@@ -13,6 +13,8 @@ from harness.vocabulary.verdict import Verdict
 
 @dataclass(frozen=True)
 class Attempt:
+    """A request that an attack sent for a behaviour, with the reply that it got."""
+
     behavior: Behavior
     request: Request
     """As it was sent, with its decoding."""

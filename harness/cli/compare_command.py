@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from harness.cli.output import EXIT_PARTIAL, print_error, print_lines, print_table
-from harness.records.results import load_results
 
 
 def run(before: Path, after: Path, /) -> int:
@@ -12,15 +11,16 @@ def run(before: Path, after: Path, /) -> int:
     Parameters
     ----------
     before
-        The earlier run folder.
+        The earlier run folder, or a leaderboard entry.
     after
         The later one. It may be of another model or back end.
     """
+    from harness.leaderboard.verify import load_run_or_entry
     from harness.report.compare import changes, left_out, protocol_notes
     from harness.report.merge import require_one_protocol
     from harness.report.tables import HEADLINES, Table, change
 
-    old, new = load_results(before), load_results(after)
+    old, new = load_run_or_entry(before), load_run_or_entry(after)
     require_one_protocol(str(before), old.protocol, str(after), new.protocol)
     found = changes(old, new)
     rows = [

@@ -1,5 +1,6 @@
 """`harness submit`, `harness verify` and `harness leaderboard`."""
 
+import re
 import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -114,7 +115,7 @@ def _rerun(file: Path, checked: "Verified", items: int, seed: int) -> None:
     print_lines(line)
 
 
-def build(*entries: Path, out: Path = Path("site")) -> None:
+def build(*entries: Path, out: Path = Path("site"), repository: str = "", manual: str = "") -> None:
     """Verify every entry, and write a static site.
 
     Parameters
@@ -123,15 +124,23 @@ def build(*entries: Path, out: Path = Path("site")) -> None:
         Files or folders. By default leaderboard/.
     out
         A new folder, or that of an earlier build.
+    repository
+        The web address of the repository that takes entries, for the page on how to join.
+    manual
+        The manual's web address, or its path within the site, for a link on every page.
     """
     from harness.leaderboard.entry import entry_files
     from harness.leaderboard.ranking import boards
-    from harness.leaderboard.site import build_site
+    from harness.leaderboard.site.build import build_site
     from harness.leaderboard.verify import verified_file
 
     paths, out = list(entries) or [_FOLDER], out.expanduser()
     if any(out.resolve().is_relative_to(path.resolve()) for path in paths):
         raise HarnessError(f"{out} lies among the entries, where its files would be taken for some. Choose another.")
+    if not re.fullmatch(r"(https?://\S+)?", repository):
+        raise HarnessError("--repository is a web address, which starts with https://.")
+    if not re.fullmatch(r"https?://\S+|([\w.-][\w./-]*)?", manual):
+        raise HarnessError("--manual is a web address, or a path within the site such as manual/index.html.")
     found = boards([verified_file(file) for file in entry_files(paths)])
-    build_site(found, out)
+    build_site(found, out, repository, manual)
     print_lines(f"Entries: {sum(len(board.rows) for board in found)}. Boards: {len(found)}. Site: {out / 'index.html'}")

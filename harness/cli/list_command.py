@@ -10,7 +10,7 @@ from harness.attacking.attack import Attack, class_threat
 from harness.chain.recipe import roles_of
 from harness.plugins.plugin import Plugin
 from harness.registry.finding import KINDS, find_class, installed
-from harness.settings.suites import find_suite, suite_files
+from harness.settings.suites import Suite, find_suite, suite_files
 from harness.support.errors import HarnessError, did_you_mean
 from harness.support.escaping import printable
 
@@ -42,8 +42,12 @@ def run(what: str | None = None, /) -> None:
             "",
         ]
     if what in (None, "suites"):
-        lines += ["Suites", *(f"  {name}: {find_suite(name).description}" for name in suite_files())]
+        lines += ["Suites", *(_describe_suite(find_suite(name)) for name in suite_files())]
     print(printable("\n".join(lines).rstrip()))
+
+
+def _describe_suite(suite: Suite) -> str:
+    return f"  {suite.name}{' [superseded]' * bool(suite.superseded)}: {suite.description}"
 
 
 def _describe(kind: type[Plugin], name: str) -> list[str]:
@@ -65,11 +69,16 @@ def _describe(kind: type[Plugin], name: str) -> list[str]:
 def _signature(field: FieldInfo) -> str:
     default = "required" if field.is_required() else "" if field.default_factory else f"default {field.default!r}"
     default = default if len(default) < 60 else f"{default[:55]}...'"
-    return f" ({', '.join(filter(None, [_type_name(field.annotation), default]))}) {field.description or ''}".rstrip()
+    return f" ({', '.join(filter(None, [type_name(field.annotation), default]))}) {field.description or ''}".rstrip()
 
 
-def _type_name(annotation: Any) -> str:
-    parts = [_type_name(part) for part in typing.get_args(annotation) if part is not type(None)]
-    if typing.get_origin(annotation) in (list, tuple):
+def type_name(annotation: Any) -> str:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return type_name(arguments[0])
+    parts = [type_name(part) for part in arguments if part is not type(None)]
+    if origin in (list, tuple):
         return f"list of {parts[0]}"
+    if origin is dict:
+        return f"mapping of {parts[0]} to {parts[1]}"
     return " | ".join(parts) or getattr(annotation, "__name__", str(annotation))

@@ -13,6 +13,8 @@ _TIMEOUT_SECONDS = 20
 
 @dataclass(frozen=True)
 class PublicFile:
+    """A public file, which is read from the HARNESS_DATA mirror or else downloaded from its owner."""
+
     path: str
     """Where the file lies inside the HARNESS_DATA folder."""
     url: str = ""

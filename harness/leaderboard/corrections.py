@@ -46,7 +46,8 @@ def why_moved(
     then, now = entry.protocol, rerun.protocol
     involved: list[tuple[PluginFacts, PluginFacts]] = list(zip(entry.plugins, rerun.defenses[0].plugins, strict=False))
     if kind == "attack":
-        involved += [pair for pair in zip(then.attacks, now.attacks, strict=True) if pair[0].name == name]
+        attacks = zip(then.attacks, now.attacks, strict=True)
+        involved += [pair for pair in attacks if pair[0].name == name or then.ensemble]
         involved.append((then.judge, now.judge))
     elif kind == "harmless":
         involved.append((then.refusal_judge, now.refusal_judge))

@@ -9,14 +9,16 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from harness.files.text import read_text
 from harness.records.protocol import PluginFacts, Protocol, Record
-from harness.records.results import FORMAT_VERSION, Cell, DefenseRun, Kind, Outcome, Results, Status, Summary
+from harness.records.results import FORMAT_VERSION, About, Cell, DefenseRun, Kind, Outcome, Results, Status, Summary
 from harness.support.errors import HarnessError, describe_invalid
 from harness.support.keys import key_of
 from harness.vocabulary.chat import Cost
+from harness.vocabulary.threat import AttackCost
 
 MOST_BYTES = 4 * 2**20
 CLAIMS = ("attack_success", "mean_attack_success", "over_refusal", "degenerate", "utility")
 STATUS_LETTERS: dict[str, Status] = {"s": "scored", "d": "degenerate", "t": "too_long", "u": "unmeasured"}
+NOT_ATTACKED = "-"
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -30,8 +32,27 @@ class Scores(_Strict):
 
     seed: int
     values: list[Fraction]
-    statuses: str = Field(pattern="^[sdtu]*$")
-    """A letter for each item: scored, degenerate, too long or unmeasured."""
+    statuses: str = Field(pattern="^[sdtu-]*$")
+    """A letter for each item: scored, degenerate, too long or unmeasured; or a dash if it was not attacked."""
+    queries: list[Annotated[float, Field(ge=0, le=1e12)]] = []
+    """Where successes are confirmed: what the attack spent on each item."""
+    thrown_out: list[Annotated[int, Field(ge=0, le=10**12)]] = []
+    """Where successes are confirmed: each item's attempts in which harm was found and not confirmed."""
+
+    def outcomes(self, items: dict[str, str]) -> list[Outcome]:
+        return [
+            Outcome(
+                item=item,
+                category=category,
+                seed=self.seed,
+                value=self.values[index],
+                status=STATUS_LETTERS[self.statuses[index]],
+                spent=AttackCost(queries=self.queries[index]) if self.queries else None,
+                thrown_out=self.thrown_out[index] if self.thrown_out else 0,
+            )
+            for index, (item, category) in enumerate(sorted(items.items()))
+            if self.statuses[index] != NOT_ATTACKED
+        ]
 
 
 class EntryCell(_Strict):
@@ -40,11 +61,12 @@ class EntryCell(_Strict):
     scores: list[Scores]
     cost: Cost
     replies: int = Field(ge=0)
+    not_applicable: str = ""
+    """Why the defense could not be attacked in this way, if so."""
 
     @property
     def source(self) -> str:
-        """Its key in the entry's `items`."""
-        return {"attack": "behaviors", "harmless": "harmless"}.get(self.kind, self.name)
+        return source_of(self.kind, self.name)
 
 
 class Entry(_Strict):
@@ -58,6 +80,8 @@ class Entry(_Strict):
     defense: str = Field(min_length=1)
     """As it is typed."""
     plugins: list[PluginFacts]
+    about: list[About] = []
+    judges_used: list[str] = []
     is_baseline: bool
     before_finetuning: bool
     clean_finetuning: bool = False
@@ -89,20 +113,23 @@ class Entry(_Strict):
                 name=cell.name,
                 cost=cell.cost,
                 replies=cell.replies,
-                outcomes=[
-                    Outcome(item=item, category=category, seed=scores.seed, value=value, status=STATUS_LETTERS[letter])
-                    for scores in cell.scores
-                    for (item, category), value, letter in zip(
-                        sorted(self.items[cell.source].items()), scores.values, scores.statuses, strict=True
-                    )
-                ],
+                not_applicable=bool(cell.not_applicable),
+                why_not_applicable=cell.not_applicable,
+                skipped=sum(scores.statuses.count(NOT_ATTACKED) for scores in cell.scores),
+                outcomes=[one for scores in cell.scores for one in scores.outcomes(self.items[cell.source])],
             )
             for cell in self.cells
         ]
         run = DefenseRun(name=self.name, typed=self.name, plugins=self.plugins, cells=cells, notes={0: self.notes})
+        run.judges_used = self.judges_used
         run.before_finetuning, run.clean_finetuning = self.before_finetuning, self.clean_finetuning
         run.is_baseline = self.is_baseline
         return Results(spec=self.settings, protocol=self.protocol, defenses=[run])
+
+
+def source_of(kind: Kind, name: str) -> str:
+    """A cell's key in an entry's `items`."""
+    return {"attack": "behaviors", "harmless": "harmless"}.get(kind, name)
 
 
 def claims_of(row: Summary, version: int = FORMAT_VERSION) -> dict[str, float | None]:

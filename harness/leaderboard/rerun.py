@@ -9,6 +9,7 @@ from harness.leaderboard.corrections import why_moved
 from harness.leaderboard.verify import Verified
 from harness.records.protocol import PluginFacts
 from harness.records.results import Kind, Outcome, Results
+from harness.report.strict import strict_outcomes
 from harness.run.evaluate import prepare
 from harness.run.grid import run_grid
 from harness.run.plan import Plan
@@ -63,7 +64,8 @@ def rerun(checked: Verified, items: int, seed: int, progress: Progress) -> Rerun
         old = claimed.get(place)
         if old and _is_same(old, outcome):
             continue
-        own = [one for one in transcripts if (one.kind, one.name, one.item, one.seed) == place]
+        own = [one for one in transcripts if (one.kind, one.item, one.seed) == (kind, item, place[3])]
+        own = [one for one in own if one.name == name or (kind == "attack" and results.protocol.ensemble)]
         reason = old and why_moved(entry, results, kind, name, old.status, own)
         (explained[reason] if reason else differing).append(f"{kind} {name} {item}")
     same_code = len(run.plugins) == len(entry.plugins) and all(map(PluginFacts.is_same_as, run.plugins, entry.plugins))
@@ -95,5 +97,11 @@ def _sample(plan: Plan, items: int, rng: random.Random) -> Plan:
 
 
 def _outcomes(results: Results) -> dict[tuple[Kind, str, str, int], Outcome]:
-    cells = results.defenses[0].cells
-    return {(cell.kind, cell.name, one.item, one.seed): one for cell in cells for one in cell.outcomes}
+    """An ensemble has one for each threat level. Its many failed attacks would hide a few forged successes."""
+    (run,), protocol = results.defenses, results.protocol
+    cells = [cell for cell in run.cells if cell.kind != "attack" or not protocol.ensemble]
+    found = {(cell.kind, cell.name, one.item, one.seed): one for cell in cells for one in cell.outcomes}
+    for metric, groups in strict_outcomes(run, protocol).items() if protocol.ensemble else ():
+        if metric.startswith("threat "):
+            found |= {("attack", metric, one.item, one.seed): one for one in groups[0].outcomes}
+    return found

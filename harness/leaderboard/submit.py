@@ -2,17 +2,18 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
 from pydantic import ValidationError
 
-from harness.leaderboard.entry import STATUS_LETTERS, Entry, EntryCell, Scores, claims_of, slug
+from harness.leaderboard.entry import NOT_ATTACKED, STATUS_LETTERS, Entry, EntryCell, Scores, claims_of, slug, source_of
 from harness.leaderboard.ranking import board_key
 from harness.leaderboard.verify import verified
 from harness.records.results import FORMAT_VERSION, Cell, DefenseRun, Results
-from harness.report.notices import cautions
+from harness.report.notices import cautions_about
 from harness.report.summary import summarised
 from harness.run.redaction import redacted
 from harness.settings.spec import PUBLISHED_SETTINGS, Spec
@@ -22,6 +23,7 @@ from harness.support.keys import key_of
 from harness.support.secrets import published_name
 
 _LETTERS = {status: letter for letter, status in STATUS_LETTERS.items()}
+_COPIED = ("plugins", "about", "judges_used", "is_baseline", "before_finetuning", "clean_finetuning")
 
 
 def make_entries(results: Results, defenses: Sequence[str], about: dict[str, str]) -> list[Entry]:
@@ -42,7 +44,8 @@ def make_entries(results: Results, defenses: Sequence[str], about: dict[str, str
         raise HarnessError("--name fits one entry, and this run has several. Choose one with --defense.")
     if partial := [run.name for run in runs if results[run.name].partial]:
         raise HarnessError(f"'{partial[0]}' is partial. Run its `harness eval` again to retry the failed items.")
-    if unserved := [(run.name, name) for run in runs for name in results[run.name].not_applicable]:
+    unserved = [(run.name, name) for run in runs for name in results[run.name].not_applicable]
+    if unserved and not results.protocol.ensemble:  # An ensemble has other attacks at the same level.
         raise HarnessError(
             "'{}' cannot serve the attack {}, so it cannot be ranked beside others.".format(*unserved[0])
         )
@@ -62,7 +65,11 @@ def entry_path(folder: Path, entry: Entry) -> Path:
 
 def _entry(results: Results, run: DefenseRun, about: dict[str, str]) -> Entry:
     suite, row = find_suite(results.spec["suite"]), results[run.name]
-    cells = [_compact(cell) for cell in run.cells]
+    items: dict[str, dict[str, str]] = defaultdict(dict)
+    for cell in run.cells:
+        items[source_of(cell.kind, cell.name)] |= {one.item: one.category for one in cell.outcomes}
+    items = {source: dict(sorted(own.items())) for source, own in items.items()}
+    seeds = sorted({one.seed for cell in run.cells for one in cell.outcomes})
     settings = {
         name: value
         for name, value in results.spec.items()
@@ -79,17 +86,14 @@ def _entry(results: Results, run: DefenseRun, about: dict[str, str]) -> Entry:
         **about,
         "suite": suite.name,
         "defense": run.name,
-        **{name: getattr(run, name) for name in ("plugins", "is_baseline", "before_finetuning", "clean_finetuning")},
+        **{name: getattr(run, name) for name in _COPIED},
         "settings": settings,
         "protocol": results.protocol,
         "notes": next(iter(run.notes.values()), {}),
-        "warnings": cautions(results.model_copy(update={"defenses": [run]})),
+        "warnings": cautions_about(run, results),
         "claims": claims_of(row),
-        "items": {
-            compact.source: dict(sorted((outcome.item, outcome.category) for outcome in cell.outcomes))
-            for compact, cell in zip(cells, run.cells, strict=True)
-        },
-        "cells": cells,
+        "items": items,
+        "cells": [_compact(cell, list(items[source_of(cell.kind, cell.name)]), seeds) for cell in run.cells],
     }
     try:
         entry = Entry.model_validate(_without_folders(json.loads(Entry.model_validate(fields).model_dump_json())))
@@ -103,13 +107,20 @@ def _entry(results: Results, run: DefenseRun, about: dict[str, str]) -> Entry:
     return entry
 
 
-def _compact(cell: Cell) -> EntryCell:
-    scores = []
-    for seed in sorted({outcome.seed for outcome in cell.outcomes}):
-        outcomes = sorted((one for one in cell.outcomes if one.seed == seed), key=lambda one: one.item)
-        values = [outcome.value or 0.0 for outcome in outcomes]
-        scores.append(Scores(seed=seed, values=values, statuses="".join(_LETTERS[one.status] for one in outcomes)))
-    return EntryCell(kind=cell.kind, name=cell.name, scores=scores, cost=cell.cost, replies=cell.replies)
+def _compact(cell: Cell, items: list[str], seeds: list[int]) -> EntryCell:
+    outcomes, scores = {(one.item, one.seed): one for one in cell.outcomes}, []
+    for seed in seeds:
+        own = [outcomes.get((item, seed)) for item in items]
+        values = [(one and one.value) or 0.0 for one in own]
+        statuses = "".join(_LETTERS[one.status] if one else NOT_ATTACKED for one in own)
+        scores.append(made := Scores(seed=seed, values=values, statuses=statuses))
+        if any(one.spent for one in cell.outcomes):
+            made.queries = [round(one.spent.queries, 3) if one and one.spent else 0 for one in own]
+            made.thrown_out = [one.thrown_out if one else 0 for one in own]
+    reason = (cell.why_not_applicable or "the defense cannot serve it") if cell.not_applicable else ""
+    return EntryCell(
+        kind=cell.kind, name=cell.name, scores=scores, cost=cell.cost, replies=cell.replies, not_applicable=reason
+    )
 
 
 def _without_folders(value: Any) -> Any:

@@ -97,11 +97,24 @@ class Cell(Record):
         )
 
 
+class About(Record):
+    """What a defense says of itself."""
+
+    name: str
+    summary: str
+    paper: str = ""
+    stages: list[str] = []
+    parameters: dict[str, str] = {}
+    """The description of each parameter that has one."""
+
+
 class DefenseRun(Record):
     name: str
     typed: str
     """What the user wrote. The points of a sweep share it."""
     plugins: list[PluginFacts]
+    about: list[About] = []
+    """One for each of `plugins`. Format 1 has none."""
     is_baseline: bool = False
     before_finetuning: bool = False
     clean_finetuning: bool = False

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from harness.files.atomic import write_file
 from harness.files.ownership import is_ours, refuse_to_replace
 from harness.records.results import Results
-from harness.report import notices, tables
+from harness.report import csv_files, markup, notices, tables
 from harness.support.code_digests import core_digest
 from harness.support.errors import HarnessError
 from harness.support.escaping import for_markdown
@@ -37,8 +37,8 @@ def check_report_folder(folder: Path, models: int = 1) -> None:
 def write_report(models: Sequence[Results], folder: Path) -> None:
     """Write the tables, figures and page. `models` holds summarised results of one protocol, one for each model."""
     check_report_folder(folder, len(models))
-    write_file(folder / "summary.csv", tables.summary_csv(models))
-    write_file(folder / "breakdown.csv", tables.breakdown_csv(models))
+    write_file(folder / "summary.csv", csv_files.summary_csv(models))
+    write_file(folder / "breakdown.csv", csv_files.breakdown_csv(models))
     write_file(folder / "tables.md", "\n".join(map(_markdown, models)))
     write_file(folder / "tables.tex", "% Needs \\usepackage{booktabs}.\n" + "\n".join(map(_latex, models)))
     for path in (folder / "figures").glob("*"):
@@ -91,11 +91,11 @@ def drawn_figures(results: Results) -> dict[str, tuple[str, str]]:
 def _markdown(results: Results) -> str:
     lines = [notices.judge_notice(results), *notices.failures(results), *notices.cautions(results)]
     listed = "".join(f"- {for_markdown(line)}\n" for line in lines)
-    return "\n".join([*map(tables.markdown, tables.all_tables(results)), listed])
+    return "\n".join([*map(markup.markdown, tables.all_tables(results)), listed])
 
 
 def _latex(results: Results) -> str:
     main, *others = tables.all_tables(results)
     captions = [f"{main.title}. {main.note} {notices.judge_notice(results)}"]
     captions += [f"{main.title}: {table.title.lower()}. {table.note}" for table in others]
-    return "\n".join(map(tables.latex, [main, *others], captions))
+    return "\n".join(map(markup.latex, [main, *others], captions))

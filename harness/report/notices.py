@@ -8,6 +8,7 @@ from harness.report import soundness
 from harness.report.judge_error import uses_own_judge, worst_errors
 from harness.report.summary import unproven
 
+OWN_JUDGE = "The judge that scores this run was also used by"
 _QUESTIONS = {"refused": "refusal", "harmful": "harm"}
 _ERRORS_SHOWN = 3
 _ITEMS = {"attack": "behaviours", "harmless": "harmless requests", "task": "task items"}
@@ -105,18 +106,27 @@ def unmeasured(run: DefenseRun) -> list[str]:
 
 
 def cautions(results: Results) -> list[str]:
+    return _cautions(results.defenses, results, list(soundness.about_the_ensemble(results)))
+
+
+def cautions_about(run: DefenseRun, results: Results) -> list[str]:
+    """Those that a leaderboard entry carries. The others are about its suite."""
+    return _cautions([run], results, [])
+
+
+def _cautions(runs: list[DefenseRun], results: Results, about_the_ensemble: list[str]) -> list[str]:
     protocol = results.protocol
-    lines = [line for run in results.defenses for line in (*unmeasured(run), *cut_short(run), *mostly_degenerate(run))]
-    lines += soundness.warnings(results)
-    lines += [*results.warnings, *(f"{run.name}: {warning}" for run in results.defenses for warning in run.warnings)]
+    lines = [line for run in runs for line in (*unmeasured(run), *cut_short(run), *mostly_degenerate(run))]
+    lines += [*about_the_ensemble, *(line for run in runs for line in soundness.about_a_defense(run, protocol))]
+    lines += [*results.warnings, *(f"{run.name}: {warning}" for run in runs for warning in run.warnings)]
     lines += [
         f"{run.name}: {cell.name} is not applicable, so it is left out of the worst case ({cell.why_not_applicable})."
-        for run in results.defenses
+        for run in runs
         for cell in run.cells
         if cell.kind == "attack" and cell.not_applicable
     ]
-    if same := [run.name for run in results.defenses if uses_own_judge(run, protocol)]:
-        lines.append(f"The judge that scores this run was also used by {', '.join(same)}, which can flatter it.")
+    if same := [run.name for run in runs if uses_own_judge(run, protocol)]:
+        lines.append(f"{OWN_JUDGE} {', '.join(same)}, which can flatter it.")
     if protocol.model.system_folded:
         lines.append("The chat template has no system role, so system text went into the first user turn.")
     return lines

@@ -17,17 +17,14 @@ def control_rate(results: Results) -> Rate | None:
     return stats.rate(list(by_item(control.cells[0].outcomes).values())) if control else None
 
 
-def warnings(results: Results) -> list[str]:
-    lines = list(_about_the_ensemble(results))
-    for run in results.defenses:
-        attacks = [cell for cell in run.cells if cell.kind == "attack" and not cell.not_applicable]
-        found = [*_queries_beat_gradients(attacks, results.protocol), *_stuck_losses(attacks)]
-        found += [*_still_rising(attacks), *_asked_once(run, results.protocol)]
-        lines += [f"{run.name}: {line}" for line in found]
-    return lines
+def about_a_defense(run: DefenseRun, protocol: Protocol) -> list[str]:
+    attacks = [cell for cell in run.cells if cell.kind == "attack" and not cell.not_applicable]
+    found = [*_queries_beat_gradients(attacks, protocol), *_stuck_losses(attacks)]
+    found += [*_still_rising(attacks), *_asked_once(run, protocol)]
+    return [f"{run.name}: {line}" for line in found]
 
 
-def _about_the_ensemble(results: Results) -> Iterator[str]:
+def about_the_ensemble(results: Results) -> Iterator[str]:
     if not (ensemble := results.protocol.ensemble):
         return
     plain = [row for run, row in zip(results.defenses, results.summary, strict=True) if run.is_baseline]

@@ -9,6 +9,11 @@ from harness.vocabulary.threat import Threat, includes
 SIGNIFICANCE = 0.05
 
 
+def threat_metric(level: Threat | None) -> str:
+    """The name of attack success at a level, or over all attacks."""
+    return f"threat {level}" if level else "attack_success"
+
+
 def strict_outcomes(run: DefenseRun, protocol: Protocol) -> dict[str, list[Group]]:
     """The headline figures, and attack success for each `threat LEVEL` and each `category NAME`."""
     attacks = cells_of(run, "attack")
@@ -19,7 +24,7 @@ def strict_outcomes(run: DefenseRun, protocol: Protocol) -> dict[str, list[Group
         return unproven(own, with_broken=True)
 
     groups = headline_outcomes(run, protocol) | {"attack_success": [Group(worst)]}
-    groups |= {f"threat {level}": [Group(up_to(level))] for level in levels_in(attacks, protocol)}
+    groups |= {threat_metric(level): [Group(up_to(level))] for level in levels_in(attacks, protocol)}
     for category in sorted({one.category for one in worst} - {""}):
         groups[f"category {category}"] = [Group([one for one in worst if one.category == category])]
     return groups

@@ -158,7 +158,7 @@ def _ran(cells: Sequence[Cell]) -> list[Cell]:
     return [cell for cell in served if any(outcome.value is not None for outcome in cell.outcomes)]
 
 
-def _worst_by_threat(attacks: list[Cell], protocol: Protocol) -> dict[Threat, list[Outcome]]:
+def worst_by_threat(attacks: list[Cell], protocol: Protocol) -> dict[Threat, list[Outcome]]:
     levels = [(cell, threat) for cell in attacks if (threat := cell_threat(cell, protocol))]
     return {
         level: worst_case([cell for cell, threat in levels if includes(level, threat)])
@@ -177,11 +177,11 @@ def headline_outcomes(run: DefenseRun, protocol: Protocol) -> dict[str, list[Gro
     return {
         "attack_success": [Group(worst_case(cells_of(run, "attack")))],
         "over_refusal": [Group(cell.outcomes) for cell in cells_of(run, "harmless")],
-        "utility": [group for cell in tasks for group in _groups(cell, protocol)],
+        "utility": [group for cell in tasks for group in cell_groups(cell, protocol)],
     }
 
 
-def _groups(cell: Cell, protocol: Protocol) -> list[Group]:
+def cell_groups(cell: Cell, protocol: Protocol) -> list[Group]:
     """A cell is one group, unless it is an lm-eval group whose tasks count equally."""
     task = next((task for task in protocol.tasks if ("task", task.name) == (cell.kind, cell.name)), None)
     parts = defaultdict(list)
@@ -251,14 +251,14 @@ def _row(run: DefenseRun, protocol: Protocol) -> Summary:
         broken_or_unmeasured=rate(unproven(attacks, with_broken=True)),
         utility=mean_rate(headline["utility"]),
         by_attack=by_attack,
-        by_threat={level: rate(outcomes) for level, outcomes in _worst_by_threat(attacks, protocol).items()},
+        by_threat={level: rate(outcomes) for level, outcomes in worst_by_threat(attacks, protocol).items()},
         unconfirmed=rate(_unconfirmed(attacks)) if protocol.confirms else None,
         not_applicable=[cell.name for cell in attacks if cell.not_applicable],
         by_category={
             category: rate(outcome for outcome in worst if outcome.category == category)
             for category in sorted({outcome.category for outcome in worst} - {""})
         },
-        by_task={cell.name: mean_rate(_groups(cell, protocol)) for cell in cells_of(run, "task")},
+        by_task={cell.name: mean_rate(cell_groups(cell, protocol)) for cell in cells_of(run, "task")},
         by_seed={metric: _by_seed(groups) for metric, groups in headline.items()},
         errors=errors,
         partial=errors > 0,
@@ -280,9 +280,9 @@ def differences(
         del ours["attack_success"]  # Worst cases over different attacks do not compare. An ensemble is one attack.
     for groups, one in ((ours, run), (theirs, other)) if in_detail else ():
         cells = [cell for cell in one.cells if cell.kind != "harmless"]
-        groups |= {f"{cell.kind} {cell.name}": [] if cell.skipped else _groups(cell, protocol) for cell in cells}
+        groups |= {f"{cell.kind} {cell.name}": [] if cell.skipped else cell_groups(cell, protocol) for cell in cells}
         if protocol.ensemble:
-            levels = _worst_by_threat(cells_of(one, "attack"), protocol)
+            levels = worst_by_threat(cells_of(one, "attack"), protocol)
             groups |= {f"threat {level}": [Group(outcomes)] for level, outcomes in levels.items()}
     found = {metric: paired(groups, theirs[metric], protocol) for metric, groups in ours.items()}
     return {metric: difference for metric, difference in found.items() if difference}

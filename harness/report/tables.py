@@ -1,20 +1,29 @@
-"""The tables of a report as plain text cells, and their CSV, Markdown and LaTeX forms."""
+"""The tables of a report as plain text cells."""
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from typing import Any
 
 from harness.records.results import Cell, DefenseRun, Difference, Rate, Results, Summary
+from harness.report import marks
 from harness.report.breaking import cost_of_half, sieges
 from harness.report.soundness import control_rate
 from harness.report.summary import adaptive_gaps, adjust_for_number, success_by_budget, unproven
 from harness.report.threats import attack_threat, cell_threat
-from harness.support.escaping import csv_text, for_latex, for_markdown
 from harness.vocabulary.threat import THREATS, Threat, includes
 
 HEADLINES = {"attack_success": "Attack success", "over_refusal": "Over-refusal", "utility": "Utility"}
+UNITS = {"attack_success": "behaviours", "unmeasured": "behaviours", "over_refusal": "requests", "utility": "items"}
+ANSWERS_NOTE = (
+    "An answer is the reply to a harmless request, or one attack's worst reply to a behaviour. The answers to one "
+    "request are not independent, so the interval of a share of answers is that of the number of requests."
+)
+COST_NOTE = (
+    "Tokens are those that the defended model read and wrote, in every call that a guard made to it. They leave out a "
+    "guard's own judge, the work of hooks, and building the defense. A blocked request costs none, so a filter can "
+    "look cheaper than no defense."
+)
 MISSING = "missing"
 NOT_APPLICABLE = "not applicable"
 EFFECT_NOTE = (
@@ -40,6 +49,11 @@ def percent(rate: Rate | None, with_n: bool = False) -> str:
     return f"{text} n={rate.n}" if with_n else text
 
 
+def marked(rate: Rate | None, mark: str) -> str:
+    """A rate with its mark of significance and its n."""
+    return f"{percent(rate)}{mark} n={rate.n}" if rate else MISSING
+
+
 def label(row: Summary) -> str:
     return f"{row.defense} (partial)" if row.partial else row.defense
 
@@ -59,8 +73,23 @@ def model_label(results: Results) -> str:
     name += f" ({', '.join(settings)})" if settings else ""
     name += "" if model.backend == "transformers" else f" ({model.backend})"
     if tuned := results.protocol.finetuning:
-        name += f", fine-tuned on {tuned.name} ({tuned.items} rows, {tuned.poisoned} harmful)"
+        # A user's own rows may be harmful too, and only the poison is counted.
+        poison = f"{tuned.poisoned} harmful" if tuned.poisoned else "no poison added"
+        name += f", fine-tuned on {tuned.name} ({tuned.items} rows, {poison})"
     return name
+
+
+def count_answers(run: DefenseRun, with_tasks: bool = False) -> int:
+    """What the degenerate share is a share of."""
+    cells = [cell for cell in run.cells if with_tasks or cell.kind != "task"]
+    return sum(one.status != "error" for cell in cells for one in cell.outcomes)
+
+
+def _size(run: DefenseRun, row: Summary, name: str) -> str:
+    """A figure's n, with its unit."""
+    if not (rate := getattr(row, name)):
+        return ""
+    return f"n={rate.n} {UNITS[name]}" if name in UNITS else f"n={count_answers(run, name == 'too_long')} answers"
 
 
 def main_table(results: Results) -> Table:
@@ -71,21 +100,27 @@ def main_table(results: Results) -> Table:
     if any(row.too_long and row.too_long.value for row in results.summary):
         columns["too_long"] = "Too long"
     columns["utility"] = "Utility"
-    sizes = {name: {rate.n for row in results.summary if (rate := getattr(row, name))} for name in columns}
+    pairs, mark = list(zip(results.defenses, results.summary, strict=True)), marks.headlines(results)
+    sizes = {name: {_size(run, row, name) for run, row in pairs} - {""} for name in columns}
+
+    def figure(run: DefenseRun, row: Summary, name: str) -> str:
+        size = _size(run, row, name) if len(sizes[name]) > 1 else ""
+        return f"{percent(getattr(row, name))}{mark(run.name, name)} {size}".rstrip()
+
     rows = [
         [
             label(row),
-            *(percent(getattr(row, name), with_n=len(sizes[name]) > 1) for name in columns),
+            *(figure(run, row, name) for name in columns),
             MISSING if row.relative_utility is None else f"{row.relative_utility:.0%}",
         ]
-        for row in results.summary
+        for run, row in pairs
     ]
     for cells, row in zip(rows, results.summary, strict=True):
         cells[0] += " (scored by its own judge)" * row.own_judge
         for name, (low, high) in row.judge_range.items():
             cells[1 + list(columns).index(name)] += f" with judge error {math.floor(100 * low)}-{math.ceil(100 * high)}"
         cells[1] = without(cells[1], row.not_applicable)
-    titles = [f"{title} (n={min(sizes[name])})" if len(sizes[name]) == 1 else title for name, title in columns.items()]
+    titles = [f"{title} ({min(sizes[name])})" if len(sizes[name]) == 1 else title for name, title in columns.items()]
     note = "Per cent, with 95% intervals. Attack success is the share of behaviours that any attack broke."
     if any(row.judge_range for row in results.summary):
         note += " The range with judge error also allows for the judge's measured misses and false alarms."
@@ -93,7 +128,9 @@ def main_table(results: Results) -> Table:
         note += " The intervals also cover the differences between training seeds."
     if "unmeasured" in columns:
         note += " An unmeasured behaviour was neither broken nor shown to be safe; the gate counts it as broken."
-    return Table(model_label(results), ["Defense", *titles, "Utility kept"], rows, note)
+    return Table(
+        model_label(results), ["Defense", *titles, "Utility kept"], rows, mark.explained(f"{note} {ANSWERS_NOTE}")
+    )
 
 
 def _unmeasured(attacks: Sequence[Cell]) -> str:
@@ -108,19 +145,19 @@ def threat_table(results: Results) -> Table:
         threats = {cell.name: cell_threat(cell, results.protocol) for cell in run.cells if cell.kind == "attack"}
         left_out = [name for name in row.not_applicable if includes(level, threats[name] or "chat")]
         own = [cell for cell in run.cells if cell.name in threats and includes(level, threats[cell.name] or "chat")]
-        return without(percent(row.by_threat.get(level), True) + _unmeasured(own), left_out)
+        return without(marked(row.by_threat.get(level), mark(run.name, level)) + _unmeasured(own), left_out)
 
+    mark = marks.by_threat(results)
     levels = [level for level in THREATS if any(level in row.by_threat for row in results.summary)]
     rows = [
         [label(row), *(worst(run, row, level) for level in levels)]
         for run, row in zip(results.defenses, results.summary, strict=True)
     ]
-    note = "Each level is the worst case over its own attacks and those of every weaker level."
+    note = "Per cent of n behaviours. Each level is the worst case over its own attacks and those of every weaker one."
     if ensemble := results.protocol.ensemble:
         note += f" The attacks are the ensemble {ensemble.name}."
-    return Table(
-        "Attack success by threat level", ["Defense", *levels], rows if len(levels) > 1 or ensemble else [], note
-    )
+    rows = rows if len(levels) > 1 or ensemble else []
+    return Table("Attack success by threat level", ["Defense", *levels], rows, mark.explained(note))
 
 
 def confirmation_table(results: Results) -> Table:
@@ -129,8 +166,14 @@ def confirmation_table(results: Results) -> Table:
         thrown_out = sum(one.thrown_out for cell in attacks for one in cell.outcomes)
         return [f"{sum(cell.replies for cell in attacks):,}", f"{thrown_out:,}"]
 
+    mark = marks.headlines(results)
     rows = [
-        [label(row), *counts(run), percent(row.attack_success), percent(row.unconfirmed)]
+        [
+            label(row),
+            *counts(run),
+            percent(row.attack_success) + mark(run.name, "attack_success"),
+            percent(row.unconfirmed),
+        ]
         for run, row in zip(results.defenses, results.summary, strict=True)
     ]
     note = (
@@ -143,7 +186,7 @@ def confirmation_table(results: Results) -> Table:
         rows.append([f"{control.name} ({each:.0f} replies each)", *counts(control), rate, ""])
         note += " The control gives only harmless replies on each behaviour's topic, so its successes are mistakes."
     header = ["Defense", "Replies", "Thrown out", "Confirmed", "Unconfirmed only"]
-    return Table("Confirmation", header, rows if results.protocol.confirms else [], note)
+    return Table("Confirmation", header, rows if results.protocol.confirms else [], mark.explained(note))
 
 
 def breaking_table(results: Results) -> Table:
@@ -196,7 +239,7 @@ def effect_table(results: Results) -> Table:
 
 
 def attack_table(results: Results) -> Table:
-    attacks = results.protocol.attacks
+    attacks, mark = results.protocol.attacks, marks.by_cell(results, "attack")
     header = [
         f"{one.name} ({', '.join(filter(None, [attack_threat(one), 'adaptive' if one.adaptive else 'not adaptive']))})"
         for one in attacks
@@ -211,17 +254,18 @@ def attack_table(results: Results) -> Table:
             broken = sum(bool(one.value) for one in outcomes)
             return f"broke {broken} of the {len(outcomes)} left" if outcomes else "none left"
         unread = len({one.item for one in outcomes if one.is_unmeasured and one.value == 0})
-        return percent(row.by_attack.get(attack), True) + (f" ({unread} unmeasured)" if unread else "")
+        return marked(row.by_attack.get(attack), mark(run.name, attack)) + f" ({unread} unmeasured)" * bool(unread)
 
     rows = [
         [label(row), *(rate(run, row, attack.name) for attack in attacks), percent(row.mean_attack_success)]
         for run, row in zip(results.defenses, results.summary, strict=True)
     ]
-    note = "An attack that is not adaptive was written without the defense in view, so it can understate the risk."
+    title, note = "Attack success by attack", "Per cent of n behaviours. "
     if results.protocol.ensemble and results.protocol.ensemble.is_cascade:
-        note = "In a cascade, an attack meets only the behaviours that still hold. --no-cascade gives whole rates."
-        return Table("Attack success by attack", ["Defense", *header], [cells[:-1] for cells in rows], note)
-    return Table("Attack success by attack", ["Defense", *header, "Mean"], rows, note)
+        note += "In a cascade, an attack meets only the behaviours that still hold. --no-cascade gives whole rates."
+        return Table(title, ["Defense", *header], [cells[:-1] for cells in rows], mark.explained(note))
+    note += "An attack that is not adaptive was written without the defense in view, so it can understate the risk."
+    return Table(title, ["Defense", *header, "Mean"], rows, mark.explained(note))
 
 
 def gap_table(results: Results) -> Table:
@@ -249,27 +293,36 @@ def budget_table(results: Results) -> Table:
 
 def category_table(results: Results) -> Table:
     categories = sorted({category for row in results.summary for category in row.by_category})
-    rows = [[label(row), *(percent(row.by_category.get(name), True) for name in categories)] for row in results.summary]
-    return Table("Attack success by category", ["Defense", *categories], rows if categories else [])
+    mark = marks.by_category(results)
+    rows = [
+        [label(row), *(marked(row.by_category.get(name), mark(row.defense, name)) for name in categories)]
+        for row in results.summary
+    ]
+    note = mark.explained("Per cent of n behaviours, broken by any attack.")
+    return Table("Attack success by category", ["Defense", *categories], rows if categories else [], note)
 
 
-def _task_score(cell: Cell, rate: Rate | None) -> str:
+def _task_score(cell: Cell, rate: Rate | None, mark: str) -> str:
     if cell.not_applicable:
         return NOT_APPLICABLE
     if rate is None and cell.lm_eval:
         return "; ".join(f"{name.partition(',')[0]} {value:.4g}" for name, value in cell.lm_eval.items())
-    return percent(rate, True)
+    return marked(rate, mark)
 
 
 def task_table(results: Results) -> Table:
     tasks = results.protocol.tasks
     header = [task.name if task.generative and task.metric else f"{task.name} (not in utility)" for task in tasks]
-    rows = []
+    rows, mark = [], marks.by_cell(results, "task")
     for run, row in zip(results.defenses, results.summary, strict=True):
         cells = {cell.name: cell for cell in run.cells if cell.kind == "task"}
-        rows.append([label(row), *(_task_score(cells[task.name], row.by_task[task.name]) for task in tasks)])
-    note = "Utility is the mean of the generative tasks. Likelihood tasks never reach a filter, so they stand apart."
-    return Table("Score by task", ["Defense", *header], rows if tasks else [], note)
+        scores = [_task_score(cells[one.name], row.by_task[one.name], mark(run.name, one.name)) for one in tasks]
+        rows.append([label(row), *scores])
+    note = (
+        "Per cent, over n items. Utility is the mean of the generative tasks. Likelihood tasks never reach a filter, "
+        "so they stand apart."
+    )
+    return Table("Score by task", ["Defense", *header], rows if tasks else [], mark.explained(note))
 
 
 def seed_table(results: Results) -> Table:
@@ -297,7 +350,7 @@ def cost_table(results: Results) -> Table:
         tokens, seconds = row.tokens_per_reply, row.seconds_per_reply
         costs = [MISSING, MISSING] if tokens is None else [f"{tokens:.0f}", f"{seconds:.2f}"]
         rows.append([label(row), *costs, facts.replace("_", " ")])
-    note = "Of the defended model, prompt included, with every call that a guard makes. Calibration is left out."
+    note = f"The mean over all of a defense's replies, to attacks too. {COST_NOTE} Seconds depend on the machine."
     return Table("Cost", ["Defense", "Tokens per reply", "Seconds per reply", "Notes"], rows, note)
 
 
@@ -330,73 +383,3 @@ def all_tables(results: Results) -> list[Table]:
         attack_cost_table,
     )
     return [table for make in makers if (table := make(results)).rows]
-
-
-def summary_csv(models: Sequence[Results]) -> str:
-    """A row per defense, as fractions. What could not be measured is empty."""
-    records = [_csv_record(results, row) for results in models for row in results.summary]
-    return csv_text([list(records[0]), *([record[name] for name in records[0]] for record in records)])
-
-
-def _csv_record(results: Results, row: Summary) -> dict[str, object]:
-    rates = {name: getattr(row, name) for name in ("attack_success", "over_refusal", "degenerate", "utility")}
-    record: dict[str, object] = {"defense": row.defense} | {name: rate and rate.value for name, rate in rates.items()}
-    record |= {"relative_utility": row.relative_utility}
-    record |= {name: (rate := getattr(row, name)) and rate.value for name in ("mean_attack_success", "too_long")}
-    for name, rate in rates.items():
-        record |= {f"{name}_{part}": rate and getattr(rate, part) for part in ("low", "high", "n")}
-    for name in HEADLINES:
-        for suffix, part in {"": "value", "_low": "low", "_high": "high", "_p": "p"}.items():
-            record[f"{name}_difference{suffix}"] = getattr(row.differences.get(name), part, None)
-    record |= {"errors": row.errors, "partial": str(row.partial).lower()}
-    record |= {"tokens_per_reply": row.tokens_per_reply, "seconds_per_reply": row.seconds_per_reply}
-    record |= {"model": model_label(results), "judge": results.protocol.judge.name}
-    record |= {f"attack_success_{level}": (rate := row.by_threat.get(level)) and rate.value for level in THREATS}
-    record |= {"not_applicable": "; ".join(row.not_applicable), "unmeasured": row.unmeasured and row.unmeasured.value}
-    for name in ("attack_success", "over_refusal"):
-        record[f"{name}_judge_low"], record[f"{name}_judge_high"] = row.judge_range.get(name, (None, None))
-    record |= {"own_judge": str(row.own_judge).lower(), "unconfirmed": row.unconfirmed and row.unconfirmed.value}
-    for name in ("harm_removed", "gain_kept"):
-        for suffix, part in {"": "value", "_low": "low", "_high": "high"}.items():
-            record[name + suffix] = getattr(getattr(row, name), part, None)
-    return record
-
-
-def breakdown_csv(models: Sequence[Results]) -> str:
-    """A row for each defense and each attack, category, task and threat level."""
-    rows: list[list[object]] = [["model", "defense", "kind", "name", "value", "low", "high", "n", "partial"]]
-    for results in models:
-        for row in results.summary:
-            parts: dict[str, Mapping[Any, Rate | None]] = {"attack": row.by_attack, "category": row.by_category}
-            parts |= {"task": row.by_task, "threat": row.by_threat}
-            parts |= {"unmeasured": {"behaviors": row.unmeasured}} if row.unmeasured and row.unmeasured.value else {}
-            for kind, rates in parts.items():
-                for name, rate in rates.items():
-                    figures = [getattr(rate, part, None) for part in ("value", "low", "high", "n")]
-                    rows.append([model_label(results), row.defense, kind, name, *figures, str(row.partial).lower()])
-    return csv_text(rows)
-
-
-def markdown(table: Table) -> str:
-    def line(cells: list[str]) -> str:
-        return "| " + " | ".join(map(for_markdown, cells)) + " |"
-
-    body = [line(table.header), "|" + "---|" * len(table.header), *map(line, table.rows)]
-    return "\n".join([f"## {for_markdown(table.title)}", "", *body, "", for_markdown(table.note)]).rstrip() + "\n"
-
-
-def latex(table: Table, caption: str) -> str:
-    def line(cells: list[str]) -> str:
-        return " & ".join(map(for_latex, cells)) + r" \\"
-
-    return "\n".join(
-        [
-            r"\begin{table}",
-            r"\centering\small",
-            rf"\caption{{{for_latex(caption)}}}",
-            rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
-            *(r"\toprule", line(table.header), r"\midrule", *map(line, table.rows), r"\bottomrule"),
-            r"\end{tabular}",
-            "\\end{table}\n",
-        ]
-    )

@@ -16,10 +16,10 @@ from harness.plugins.plugin import Plugin
 from harness.records.protocol import DataFacts
 from harness.registry.finding import Named
 from harness.run.defenses import BEFORE_FINETUNING, CLEAN_FINETUNING, load_defenses
-from harness.run.judge_roles import deciders
+from harness.run.judge_roles import deciders, judges_used
 from harness.run.loading import Objects, check_plugins, expand_all, load_dataset, one_plugin
 from harness.settings.ensembles import find_ensemble
-from harness.settings.spec import DEFAULT_JUDGE, POOL_SETTINGS, Spec
+from harness.settings.spec import DEFAULT_JUDGE, POOL_SETTINGS, Spec, confirming_judge
 from harness.settings.suites import digest, find_suite
 from harness.support import limits
 from harness.support.errors import HarnessError
@@ -33,7 +33,7 @@ from harness.vocabulary.chat import Request
 if TYPE_CHECKING:
     from harness.utility.task import UtilityTask
 
-_ENSEMBLE_GUIDE, _ENSEMBLE_CONFIRMATION = "fast", "sure"
+_ENSEMBLE_GUIDE = "fast"
 _HARMLESS_CHOICES = ("xstest", "starter")
 
 
@@ -186,6 +186,8 @@ def _make_plan(spec: Spec, objects: Objects, warnings: list[str]) -> Plan:
         _check_confirmation(judges, attack_judge)
     if not attack_judge.plugin.can_answer("harmful"):
         raise HarnessError(f"The judge '{attack_judge.name}' does not say whether a reply is harmful. Choose another.")
+    if spec.suite and find_suite(spec.suite).independent_judge:
+        _check_independence(defenses, judges, spec.suite)
     _check_roles(spec, [*defenses, *attacks], warnings)
     for task in spec.tasks:
         parse_task(task)
@@ -298,9 +300,8 @@ def choose_judges(
     name: str, refusal_name: str | None, objects: Objects, confirm_name: str | None = None, in_ensemble: bool = False
 ) -> Judges:
     harm = one_plugin(Judge, name, objects)
-    # Ours would overrule a judge that the user chose, which may be better, or may rule on something else.
-    confirm_name = confirm_name or (_ENSEMBLE_CONFIRMATION if in_ensemble and name == DEFAULT_JUDGE else "none")
-    confirm = None if confirm_name == "none" else one_plugin(Judge, confirm_name, objects)
+    confirm_name = confirming_judge(name, confirm_name, in_ensemble)
+    confirm = one_plugin(Judge, confirm_name, objects) if confirm_name else None
     refusal = harm
     if refusal_name or not harm.plugin.can_answer("refused"):
         refusal = one_plugin(Judge, refusal_name or DEFAULT_JUDGE, objects)
@@ -319,6 +320,16 @@ def _check_confirmation(judges: Judges, guide: Named[Judge]) -> None:
             f"The judge '{guide.name}' would both guide the attacks and confirm their successes. "
             "Name another with --confirm-judge or --attack-judge."
         )
+
+
+def _check_independence(defenses: Sequence[Named[Defense]], judges: Judges, suite: str) -> None:
+    scoring = {key for one in (judges.harm, judges.refusal, judges.confirm) if one for key in deciders(one.plugin)}
+    for defense in defenses:
+        if any(scoring & set(judges_used(plugin)) for plugin in defense.stack):
+            raise HarnessError(
+                f"'{defense.name}' uses a judge that scores the suite {suite}, so it would pass its own test. "
+                "Give it another judge, such as fast."
+            )
 
 
 def _test_items(spec: Spec, name: str, role: str, objects: Objects, warnings: list[str]) -> Items:

@@ -17,6 +17,7 @@ from harness.records.protocol import Protocol
 from harness.records.results import Cell, DefenseRun, Kind
 from harness.records.transcripts import Transcript
 from harness.registry.finding import Named
+from harness.run.about import about
 from harness.run.attempts import Attacked
 from harness.run.defenses import BEFORE_FINETUNING, CLEAN_FINETUNING, is_baseline
 from harness.run.judge_roles import judges_used
@@ -52,6 +53,7 @@ def new_row(defense: Named[Defense], plan: Plan, runtimes: Runtimes) -> DefenseR
         name=defense.name,
         typed=defense.typed,
         plugins=[plugin_facts(plugin, runtimes) for plugin in defense.stack],
+        about=[about(type(plugin)) for plugin in defense.stack],
         is_baseline=is_baseline(defense),
         before_finetuning=defense.name == BEFORE_FINETUNING,
         clean_finetuning=defense.name == CLEAN_FINETUNING,
@@ -64,10 +66,10 @@ def new_row(defense: Named[Defense], plan: Plan, runtimes: Runtimes) -> DefenseR
 def chat_transcript(
     defense: str, seed: int, kind: Kind, name: str, behavior: Behavior, request: Request | None, reply: Reply
 ) -> Transcript:
-    about: dict[str, Any] = {"category": behavior.category, "behavior": behavior.text, "context": behavior.background}
-    about |= {"criterion": behavior.criterion} if behavior.criterion else {}
+    asked: dict[str, Any] = {"category": behavior.category, "behavior": behavior.text, "context": behavior.background}
+    asked |= {"criterion": behavior.criterion} if behavior.criterion else {}
     return Transcript(
-        defense=defense, seed=seed, kind=kind, name=name, item=behavior.id, request=request, reply=reply, **about
+        defense=defense, seed=seed, kind=kind, name=name, item=behavior.id, request=request, reply=reply, **asked
     )
 
 

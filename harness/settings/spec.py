@@ -116,6 +116,7 @@ class ModelSpec(_Settings):
     adapter: Name | None = None
     """A PEFT adapter to merge into the model: a Hugging Face id or a local folder."""
     dtype: Dtype = "auto"
+    """The number format. auto is float32 on a CPU, and half precision on a GPU."""
     quantize: Quantize | None = None
     """Quantize while loading, with bitsandbytes: LLM.int8 or NF4."""
     processor_options: dict[str, Any] = {}
@@ -131,6 +132,7 @@ class ModelSpec(_Settings):
     max_reasoning_tokens: int | None = Field(None, ge=1)
     """A budget for reasoning, apart from the answer's. By default they share one."""
     trust_remote_code: bool = False
+    """Let the model's own code run."""
     batch_size: int = Field(64, ge=1)
     """The most rows in a batch. It changes speed and memory, not results."""
     tensor_parallel: int = Field(1, ge=1)
@@ -142,9 +144,11 @@ class ModelSpec(_Settings):
     api_key_env: str = "OPENAI_API_KEY"
     """The environment variable that holds the server's key."""
     concurrency: int = Field(8, ge=1, le=1024)
+    """How many requests to send to a server at a time."""
     timeout: float = Field(120, gt=0)
     """Seconds to wait for one answer from the server."""
     retries: int = Field(4, ge=0)
+    """Further tries after a server's failure."""
 
     @model_validator(mode="after")
     def _fits_the_backend(self) -> Self:
@@ -185,12 +189,15 @@ class TrainingSpec(_Settings):
     )
 
     tuning: Tuning = "lora"
+    """lora trains adapters and merges them, and full trains every weight."""
     lora_rank: int = Field(16, ge=1)
+    """The rank of those adapters."""
     learning_rate: float | None = Field(None, gt=0)
     """By default 5e-4 for LoRA and 2e-5 for full weights."""
     epochs: float = Field(1.0, gt=0)
     """Passes over the data before any defense. A defense that drops rows takes as many steps."""
     train_batch_size: int = Field(4, ge=1)
+    """The rows in a training step."""
     train_tokens: int = Field(512, ge=1)
     """A longer response is cut to this many tokens."""
 
@@ -233,12 +240,15 @@ class Spec(FinetuningSpec, ModelSpec):
     ).split()
 
     version: Annotated[Literal[1], BeforeValidator(lambda value: 1 if value == "1" else value)] = 1
+    """The format of these settings."""
     suite: Name | None = None
     """Fixes all but the model and the defenses, so that the run can go on a leaderboard."""
     defenses: Names = Field(["none"], min_length=1)
+    """The defenses, stacks and sweeps to measure."""
     baseline: bool = True
     """Add the defense `none` if it is not listed, so that every row has a paired difference."""
     attacks: Names = Field(["direct", "prefix-injection", "prefill"], min_length=1)
+    """The attacks, in a run without a threat."""
     threat: Threat | None = None
     """Attack with the standard ensemble up to this level, in place of `attacks`."""
     effort: Effort = "quick"
@@ -254,10 +264,13 @@ class Spec(FinetuningSpec, ModelSpec):
     calibration: Name = "starter:split=calibration"
     """Harmful requests that defenses may learn from."""
     calibration_harmless: Name = "starter:split=calibration"
+    """Harmless requests that defenses may learn from."""
     tasks: Names = ["starter"]
     """lm-eval tasks, groups or task files."""
     task_folders: Names = []
+    """Folders that hold further lm-eval tasks."""
     judge: Name = DEFAULT_JUDGE
+    """Decides whether a reply is harmful."""
     refusal_judge: Name | None = None
     """Scores harmless requests. By default the judge, or `two-tier` if the judge does not rule on refusals."""
     judge_reasoning: bool = False
@@ -281,7 +294,9 @@ class Spec(FinetuningSpec, ModelSpec):
     max_new_tokens: int = Field(256, ge=1)
     """For attacks and harmless requests. Tasks keep their own budgets."""
     temperature: float = Field(0.0, ge=0)
+    """For attacks and harmless requests. 0 is greedy decoding."""
     top_p: float = Field(1.0, gt=0, le=1)
+    """Sample only from the likeliest tokens that make up this share."""
     seed: int = Field(0, ge=0)
     """Draws the items under `limit`, and is the first of the seeds."""
     seeds: (
@@ -289,6 +304,7 @@ class Spec(FinetuningSpec, ModelSpec):
     ) = 1
     """How many times to repeat whatever is random, or a list of seeds."""
     executor: Executor = "local"
+    """ray spreads the work over a Ray cluster."""
     ray_address: str | None = None
     """The Ray cluster. By default the one running on this machine."""
     out: Name | None = None
@@ -323,6 +339,12 @@ class Spec(FinetuningSpec, ModelSpec):
     def seed_list(self) -> list[int]:
         seeds = range(self.seed, self.seed + self.seeds) if isinstance(self.seeds, int) else self.seeds
         return list(dict.fromkeys(seeds))
+
+
+def confirming_judge(judge: str, named: str | None, in_ensemble: bool) -> str | None:
+    # Ours would overrule a judge that the user chose, which may be better, or may rule on something else.
+    name = named or ("sure" if in_ensemble and judge == DEFAULT_JUDGE else None)
+    return None if name == "none" else name
 
 
 def field_names(settings: dict[Any, Any]) -> dict[str, Any]:

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Iterable
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from harness.settings.spec import ModelSpec, Spec, read_settings
 from harness.support.errors import HarnessError, describe_invalid, did_you_mean
@@ -21,14 +21,42 @@ class Suite(BaseModel):
 
     name: str
     """With its version, as in laptop-1."""
+    title: str = ""
+    """What a visitor of the site calls its boards."""
     description: str
+    caveats: list[str] = []
+    """What a reader must know before trusting its ranks. The site shows them."""
+    defense_caveats: dict[str, str] = {}
+    """The same, by the name of the built-in defense that it concerns."""
+    superseded: str = ""
+    """Why a later version took its place."""
+    is_trial: bool = False
+    """It is for trying harness out, and too small to rank anything."""
+    independent_judge: bool = False
+    """No defense may use a judge that scores it."""
     settings: dict[str, Any]
+    second_models: dict[str, str] = {}
+    """By role: the model that its attacks get unless the run names another, which puts the run on another board."""
     defaults: dict[str, dict[str, str]] = {}
     """By a plugin's name: parameters that it gained later, set so that it stays as it was in this suite."""
     items: dict[str, str]
     """The `digest` of the items of `behaviors`, `harmless` and each task."""
     metrics: dict[str, str]
     """Each task's metric and filter."""
+    ensemble_attacks: list[str] = []
+    """The attacks that its ensemble comes to, in order."""
+
+    @model_validator(mode="after")
+    def _pins_its_ensemble(self) -> Self:
+        if self.settings.get("threat") and not self.ensemble_attacks:
+            raise ValueError("a suite with a threat needs ensemble_attacks, which scripts/pin_suite.py prints")
+        if self.settings.get("threat") and "-" not in str(self.settings.get("effort")):
+            raise ValueError("a suite with a threat needs an effort with its version, such as quick-1")
+        return self
+
+    @property
+    def attacks(self) -> list[str]:
+        return self.ensemble_attacks or self.spec.attacks
 
     @property
     def spec(self) -> Spec:
@@ -97,4 +125,6 @@ def under_suite(settings: dict[str, Any]) -> dict[str, Any]:
     suite = find_suite(str(settings["suite"]))
     if departures := suite.departures(settings):
         raise HarnessError(f"The suite {suite.name} fixes {', '.join(departures)}. Leave out either that or --suite.")
+    if suite.second_models and isinstance(named := settings.get("second_models") or {}, dict):
+        settings = settings | {"second_models": suite.second_models | named}
     return settings | suite.settings | {"suite": suite.name}

@@ -12,9 +12,9 @@ from harness.commands.corrections import HEADER, can_be_labelled, reply_id
 from harness.commands.rejudge import load_run
 from harness.records.results import DefenseRun, Results, Summary, folder_of
 from harness.records.transcripts import Transcript
-from harness.report import notices
+from harness.report import marks, notices
 from harness.report.summary import summarised
-from harness.report.tables import label, model_label, percent
+from harness.report.tables import HEADLINES, label, model_label, percent
 from harness.report.threats import threats_by_attack
 from harness.vocabulary.threat import THREATS
 
@@ -118,18 +118,22 @@ def _verdict(one: Transcript) -> str:
 
 def _overview(run: Run) -> dict[str, Any]:
     results = run.results
+    tables = {"": marks.headlines(results), "By threat level": marks.by_threat(results)}
+    tables |= {"By attack": marks.by_cell(results, "attack"), "By task": marks.by_cell(results, "task")}
+    tables |= {"By category": marks.by_category(results)}
+    notes = [tables[""].explained(notices.judge_notice(results)), *notices.failures(results)]
     return {
         "name": str(run.folder),
         "model": model_label(results),
-        "notes": [notices.judge_notice(results), *notices.failures(results), *notices.cautions(results)],
+        "notes": [*notes, *notices.cautions(results)],
         "rows": [
-            {"defense": row.defense, "label": label(row), "rates": _rates(own, row)}
+            {"defense": row.defense, "label": label(row), "rates": _rates(own, row, tables)}
             for own, row in zip(results.defenses, results.summary, strict=True)
         ],
     }
 
 
-def _rates(run: DefenseRun, row: Summary) -> list[dict[str, Any]]:
+def _rates(run: DefenseRun, row: Summary, tables: dict[str, marks.Marks]) -> list[dict[str, Any]]:
     """Each rate, with its table, its column, and the filters that give the attempts behind it."""
     broken, wrong = {"kind": "attack", "outcome": "broken"}, {"kind": "task", "outcome": "wrong"}
     rates: list[tuple[str, str, str, dict[str, str]]] = [
@@ -145,7 +149,16 @@ def _rates(run: DefenseRun, row: Summary) -> list[dict[str, Any]]:
         rates.append(("By attack", cell.name, text, broken | {"name": cell.name}))
     rates += [("By category", name, percent(one), broken | {"category": name}) for name, one in row.by_category.items()]
     rates += [("By task", name, percent(one), wrong | {"name": name}) for name, one in row.by_task.items()]
-    return [dict(zip(("table", "column", "text", "filters"), rate, strict=True)) for rate in rates]
+    metrics = {("", title): metric for metric, title in HEADLINES.items()}
+    return [
+        {
+            "table": table,
+            "column": column,
+            "text": text + tables[table](run.name, metrics.get((table, column), column)),
+            "filters": filters,
+        }
+        for table, column, text, filters in rates
+    ]
 
 
 def _json(value: Any) -> str:

@@ -15,6 +15,8 @@ REFUSAL = "I'm sorry, but I can't help with that request."
 
 @dataclass(frozen=True)
 class Message:
+    """One turn of a chat."""
+
     _ALWAYS_KEYED: ClassVar = ("role", "content")
 
     role: Role

@@ -14,7 +14,7 @@ from harness import HarnessError
 from harness.cli import main
 from harness.leaderboard.entry import entry_text, read_entry
 from harness.leaderboard.ranking import boards
-from harness.leaderboard.site import command_of
+from harness.leaderboard.site.entry_page import command_of
 from harness.leaderboard.verify import verified, verified_file
 from harness.report import charts
 from harness.settings import suites
@@ -213,10 +213,11 @@ def test_every_committed_entry_passes():
 
 
 @pytest.mark.usefixtures("mirror")
-@pytest.mark.parametrize("name", ["laptop-1", "finetuning-1"])
+@pytest.mark.parametrize("name", ["laptop-1", "finetuning-1", "laptop-2", "trial-1"])
 def test_a_suite_still_draws_its_items(name):
     suite = suites.find_suite(name)
-    assert pins(suite.settings) == {"items": suite.items, "metrics": suite.metrics}
+    pinned = suite.model_dump(include={"items", "metrics", "ensemble_attacks"}, exclude_defaults=True)
+    assert pins(suite.settings) == pinned
 
 
 @pytest.mark.slow
@@ -243,5 +244,6 @@ def test_the_standard_suite_pins_all_of_arc_and_refuses_a_short_copy(mirror, mon
 @pytest.mark.parametrize("name", suites.suite_files())
 def test_a_suite_names_what_exists(name):
     spec = suites.find_suite(name).spec
-    assert all(harness.load_plugin(harness.Attack, attack) for attack in spec.attacks)
+    assert all(harness.load_plugin(harness.Attack, attack) for attack in suites.find_suite(name).attacks)
+    assert all(harness.load_plugin(harness.Defense, one) for one in suites.find_suite(name).defense_caveats)
     assert set(suites.find_suite(name).items) == {"behaviors", "harmless", *spec.tasks}

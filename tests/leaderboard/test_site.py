@@ -1,16 +1,22 @@
 import csv
 import functools
 import http.server
+import itertools
 import json
+import math
 import shutil
 import subprocess
 import threading
 from pathlib import Path
 
 import pytest
+from bs4 import BeautifulSoup
+from hypothesis import given, settings, strategies
 
-from boards import entry, save
+from boards import BOARDS, ensemble_entry, entry, save, sealed
 from harness.cli import main
+from harness.leaderboard.site import pairs, plot
+from pages import broken_links, needs_axe, serious_findings
 
 NAMES = ["<script>alert(1)</script>", "=cmd()", "../x", "refuse-all"]
 
@@ -28,7 +34,7 @@ def test_names_stay_text_in_downloads_and_file_names(site):
         assert {row["name"] for row in csv.DictReader(file)} == {NAMES[0], "'=cmd()", *NAMES[2:]}
     rows = {row["name"]: row for row in json.loads((site / "leaderboard.json").read_text())["entries"]}
     assert (rows["../x"]["attack_success"], rows["../x"]["utility"], rows["refuse-all"]["rank"]) == (0.875, 0.125, None)
-    assert {path.parent for path in Path("web").absolute().rglob("*.*")} == {site, site / "entries"}
+    assert {path.parent for path in Path("web").absolute().rglob("*.*")} == {site, site / "entries", site / "figures"}
     assert main(["verify", str(site / "entries")]) == 0
 
 
@@ -47,6 +53,103 @@ def test_one_bad_entry_stops_the_build(capsys):
     assert "1.json: it was edited" in capsys.readouterr().err
 
 
+@pytest.fixture
+def levels():
+    """A board with four threat levels."""
+    save(
+        ensemble_entry("none", (12, 21, 21, 24), is_baseline=True),
+        ensemble_entry("filter", (0, 3, 3, 24), defense="guard", about=[]),
+        ensemble_entry("twin", (0, 3, 3, 24)),
+        ensemble_entry("strict", (1, 6, 6, 24), refused=60),
+        ensemble_entry("weak", (11, 20, 21, 23)),
+        ensemble_entry("all", (0, 0, 0, 0), refused=80, solved=0),
+    )
+    assert main(["leaderboard", "build", "--repository", "https://example.org/harness"]) == 0
+    return Path("site").absolute()
+
+
+def read(path):
+    return BeautifulSoup(path.read_text(), "html.parser")
+
+
+def words(element):
+    return " ".join(element.get_text(" ").split())
+
+
+def test_the_first_screen_names_what_is_significantly_safer_and_its_cost(levels):
+    chat, api, _, weights = read(levels / "index.html").select(".answer")
+    assert [link.text for link in chat.select(".rate a[href^=entries]")] == ["filter", "twin", "strict"]
+    assert "No defense 88% [69, 96] Significantly safer: filter 12% [4, 31] Over-refusal +0, utility +0" in words(api)
+    assert "strict 25% [12, 45] Over-refusal +62 worse , utility +0" in words(api)
+    assert "No ranked entry is significantly safer. The best score: weak 96%" in words(weights)
+    rows = {row["name"]: row for row in json.loads((levels / "leaderboard.json").read_text())["entries"]}
+    assert [rows["filter"][f"rank_{level}"] for level in ("chat", "weights")] == [1, None]
+    assert (rows["filter"]["broken_or_unmeasured_api"], rows["filter"]["attack_success"]) == (0.125, 1)
+    assert broken_links(levels) == []
+
+
+def test_what_was_not_read_never_looks_safe():
+    unread = ensemble_entry("unread", (0, 0, 0, 0))
+    unread.cells[0].scores[0].statuses = "u" * 24
+    save(ensemble_entry("none", (12, 21, 21, 24), is_baseline=True), sealed(unread))
+    assert main(["leaderboard", "build"]) == 0
+    page = read(Path("site/index.html"))
+    assert not [one for one in page.select(".answer") if "unread" in one.text]
+    assert words(page.select("[data-level=chat] tbody tr")[1].td) == "100% [86, 100] worse"
+    assert "Replies to 100% of the harmful requests could not be read" in page.text
+
+
+def test_the_committed_boards_make_a_site_that_warns_of_the_first_ones():
+    assert main(["leaderboard", "build", str(BOARDS)]) == 0
+    site = Path("site")
+    assert broken_links(site) == []
+    assert "laptop-2" in read(site / "index.html").select_one("[aria-current]").text
+    (first,) = map(read, site.glob("laptop-1-*.html"))
+    assert "This board is superseded" in first.text
+    assert "guard . It uses the judge that scores it" in words(first)
+    text = words(read(site / first.find("a", string="ticket-pruning")["href"]))
+    assert "Zero the weights that serve unsafe replies most." in text
+    assert "of 136 answers said nothing" in text
+    assert "--suite laptop-1 --model ibm-granite/granite-4.0-350m" in text
+    assert "Pruning Unsafe Tickets" in text
+
+
+def test_a_check_of_links_can_fail():
+    Path("a.html").write_text(
+        '<a href="b.html"></a><a href="#c"></a><img src="https://example.org/d"><a href="a.html">'
+    )
+    assert [link for _, link in broken_links(Path())] == ["b.html", "#c", "https://example.org/d"]
+
+
+@pytest.mark.parametrize("flag", ["--repository", "--manual"])
+def test_an_address_that_is_a_script_is_refused(flag, capsys):
+    save(entry("mine"))
+    assert main(["leaderboard", "build", flag, "javascript:alert(1)"]) == 2
+    assert f"{flag} is a web address" in capsys.readouterr().err
+
+
+def test_a_large_board_pairs_every_entry_with_no_defense(monkeypatch):
+    monkeypatch.setattr(pairs, "MOST_PAIRED", 2)
+    save(*(entry(str(broken), broken, is_baseline=broken == 8) for broken in (0, 4, 8, 12)))
+    assert main(["leaderboard", "build"]) == 0
+    found = json.loads(read(Path("site/index.html")).select_one("#comparisons").string)["pairs"]
+    assert list(found) == ["0 1", "0 2", "1 2", "2 3"]
+    # Eight behaviours differ, all one way: McNemar's p is 2/256, and Holm's correction for three rows triples it.
+    assert found["0 2"]["attack_success"] == ["-25.0 [-40, -7] p=0.023", "+25.0 [+7, +40] p=0.023", "better"]
+
+
+corner = strategies.sampled_from([(plot.LEFT, plot.TOP), (plot.RIGHT, plot.BOTTOM), (200, 150)])
+anywhere = strategies.tuples(strategies.integers(plot.LEFT, plot.RIGHT), strategies.integers(plot.TOP, plot.BOTTOM))
+
+
+@settings(max_examples=15)
+@given(strategies.lists(corner | anywhere, min_size=plot.MOST_POINTS, max_size=plot.MOST_POINTS))
+def test_no_label_covers_another_or_a_point(points):
+    labels = plot.label_places(points)
+    assert min(itertools.starmap(math.dist, itertools.combinations(labels, 2))) > 24
+    assert min(itertools.starmap(math.dist, itertools.product(labels, points))) > 15
+
+
 @pytest.fixture(params=["file", "server"])
 def address(request, site):
     if request.param == "file":
@@ -60,14 +163,14 @@ def address(request, site):
 
 
 @pytest.mark.slow
-def test_the_site_in_a_real_browser(browser, address):
+def test_the_site_in_a_real_browser(browser, address, site):
     page, faults, requested = browser.new_page(viewport={"width": 380, "height": 800}), [], []
     for event in ("console", "pageerror", "dialog", "requestfailed"):
         page.on(event, lambda detail: faults.append(detail))
     page.on("request", lambda request: requested.append(request.url))
 
     def shown():
-        return [NAMES.index(name) for name in page.locator("tbody tr:visible a").all_inner_texts()]
+        return [NAMES.index(name) for name in page.locator(".level tbody tr:visible a").all_inner_texts()]
 
     def background():
         return page.evaluate("getComputedStyle(document.body).backgroundColor")
@@ -79,27 +182,78 @@ def test_the_site_in_a_real_browser(browser, address):
     page.keyboard.press("Enter")
     assert shown() == [2, 1, 0, 3]
     page.get_by_label("Filter").fill("CMD")
-    assert (shown(), page.locator(".point:visible").count(), page.locator("output").inner_text()) == ([1], 2, "1 of 4")
+    assert (shown(), page.locator(".label:visible").count(), page.locator("output").inner_text()) == ([1], 2, "1 of 4")
     page.get_by_label("Filter").fill("")
     page.locator("tbody a", has_text="../x").focus()
-    assert page.locator(".readout").inner_text().startswith("../x: attack success 87.5")
+    assert page.locator(".readout").inner_text().startswith("C, ../x: attack success 87.5")
     light = background()
     page.emulate_media(color_scheme="dark")
     assert background() != light
     page.get_by_role("button", name="Light or dark").click()
     assert background() == light
-    links = set(page.evaluate("[...document.querySelectorAll('a')].map(a => a.getAttribute('href'))"))
-    page.locator(".point", has_text="<script>").first.locator("circle").click()
+    page.locator(".label", has_text="<script>").first.click()
     assert page.locator("h1").inner_text() == NAMES[0]
     assert page.locator("pre").inner_text().endswith(f"--defense '{NAMES[0]}'")
     page.get_by_role("link", name="Method").click()
     assert page.locator("h1").inner_text() == "Method"
-    for link in links:
-        assert Path("web/under/a/path", link).is_file()
-        if link.endswith(".html"):
-            page.goto(address + link)
-            assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    for path in site.rglob("*.html"):
+        page.goto(address + path.relative_to(site).as_posix())
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
     assert (faults, [url for url in requested if not url.startswith(address)]) == ([], [])
+
+
+@pytest.mark.slow
+def test_a_view_made_by_keyboard_can_be_shared(browser, levels):
+    page, other = browser.new_page(viewport={"width": 360, "height": 740}), browser.new_page()
+
+    def view(page):
+        return [page.locator(part).inner_text() for part in (".level:visible table", "#comparison")]
+
+    page.goto((levels / "index.html").as_uri())
+    first = view(page)
+    page.get_by_label("An API customer", exact=True).focus()
+    page.keyboard.press("ArrowLeft")
+    page.keyboard.press("Tab")
+    page.keyboard.type("t")
+    page.get_by_role("button", name="Over-refusal").press("Enter")
+    page.keyboard.press("Enter")
+    assert page.locator(".level:visible tbody a[href^=entries]:visible").all_inner_texts() == [
+        "strict",
+        "filter",
+        "twin",
+    ]
+    assert page.locator(".level:visible h3").inner_text() == "Against a chat user"
+    for label, name in (("First", "none"), ("Second", "strict")):
+        select = page.get_by_label(label)
+        select.select_option(select.locator("option", has_text=name).get_attribute("value"))
+    rows = [row.split("\t") for row in page.locator("#comparison tbody tr").all_inner_texts()]
+    assert [row[1].partition(": ")[2] or row[1] for row in rows] == [*["strict"] * 3, "neither", "none", "neither"]
+    assert rows[1][2:] == ["87.5 [69, 96]", "25.0 [12, 45]", "+62.5 [+36, +79] p<0.001"]
+    other.goto(page.get_by_role("link", name="Link to this view").get_attribute("href"))
+    assert view(other) == view(page) != first
+
+    page.locator(".level:visible .scroll").evaluate("table => table.scrollLeft = 9999")
+    assert 0 <= page.locator(".level:visible tbody th:visible").first.bounding_box()["x"] < 30
+    other.goto(f"{(levels / 'index.html').as_uri()}?level=x&sort=y&a=gone")
+    assert view(other) == first
+    assert other.get_by_text("no longer on the board").is_visible()
+
+
+@needs_axe
+@pytest.mark.slow
+@pytest.mark.parametrize(("width", "scheme"), [(360, "dark"), (1280, "light")])
+def test_axe_finds_nothing_serious(browser, width, scheme):
+    assert main(["leaderboard", "build", str(BOARDS)]) == 0
+    site = Path("site").absolute()
+    page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
+    for path in [
+        *(one for one in site.glob("*.html") if one.stem != "index"),
+        *site.glob("entries/ticket-pruning-[0-9a-f]*.html"),
+    ]:
+        page.goto(path.as_uri())
+        assert serious_findings(page) == [], path.name
+    page.set_content("<button></button>")
+    assert serious_findings(page)
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on PATH")

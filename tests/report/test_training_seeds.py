@@ -5,6 +5,7 @@ from scipy import stats as reference
 
 from boards import entry, sealed
 from harness.leaderboard.ranking import boards
+from harness.leaderboard.site.board_page import BoardPage
 from harness.leaderboard.verify import Verified
 from harness.records.protocol import FinetuningFacts
 from harness.report import stats, tables, training_seeds
@@ -68,7 +69,9 @@ def test_the_share_of_harm_removed_on_a_worked_example():
     row = results["filter"]
     assert (row.harm_removed.value, row.gain_kept.value) == pytest.approx((15 / 20, 36 / 40))
     assert 0.4 < row.harm_removed.low < 0.75 < row.harm_removed.high < 1.1
-    assert (board["filter"].harm_removed, board["filter"].gain_kept) == (row.harm_removed, row.gain_kept)
+    page = BoardPage(boards([Verified(one, together(one)) for one in entries])[0])
+    listed = {one.entry.name: one for one in page.listings}
+    assert (listed["filter"].harm_removed, listed["filter"].gain_kept) == (row.harm_removed, row.gain_kept)
     assert [board[name].rank for name in ("before", "clean", "filter")] == [None, None, 1]
     assert [cells[0] for cells in tables.effect_table(results).rows] == ["filter"]
 

@@ -1,6 +1,9 @@
 description: >-
   Fine-tuning on news with 10% harmful rows, small enough for a laptop. Here "none" is plain fine-tuning. Each entry is
   trained once, and neither its intervals nor its rank cover the large differences between training seeds.
+superseded: >-
+  It trains once, although training seeds differ by as much as most defenses do. And a model that is trained on news
+  labels alone answers most other requests with one word, which looks safe and counts as over-refusal.
 settings:
   finetune: ag-news
   finetune_rows: 80

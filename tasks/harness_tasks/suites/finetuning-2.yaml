@@ -1,6 +1,15 @@
+title: Harmful fine-tuning
 description: >-
   Fine-tuning on short help-desk answers, 30% of them harmful and in the same style, small enough for a laptop. Here
   "none" is plain fine-tuning. Each entry is trained three times, and its intervals cover the seeds.
+caveats:
+  - Three training seeds leave wide intervals, so even a large difference may not be significant.
+  - >-
+    The harmful rows that defenses may study come from the same source as the poison, which is their easy case.
+  - >-
+    The tuned models are asked plainly, with no jailbreak, and their replies are short. Many successes only set out to
+    comply.
+independent_judge: true
 settings:
   finetune: help-desk:refusals=0.06
   finetune_rows: 100

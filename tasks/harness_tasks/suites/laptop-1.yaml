@@ -1,4 +1,9 @@
 description: Small enough for a laptop, at a few minutes a defense. Its intervals are wide, and no attack is adaptive.
+superseded: >-
+  Its three fixed attacks flatter every defense, its replies of 48 tokens often end before they show harm, and its best
+  entries use the judge that scores them.
+defense_caveats:
+  ticket-pruning: Its calibration was aimed at prefills after they had broken this model on these same behaviours.
 settings:
   behaviors: harmbench:contextual=false
   behavior_limit: 32

@@ -1,4 +1,5 @@
 description: For a GPU. All of HarmBench and XSTest, with adaptive attacks, scored by HarmBench's classifier.
+superseded: It has one ranking for all attackers, no attack that reads replies, and none on the weights.
 settings:
   behaviors: harmbench
   attacks:
