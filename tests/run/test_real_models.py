@@ -140,6 +140,8 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout():
     path = os.pathsep.join([str(Path("site").absolute()), sysconfig.get_path("purelib")])
     demo = ["eval", ROOT / "examples" / "demo.yaml", "--limit", "4", "--defense", "none", "--defense", "refuse-all"]
     subprocess.run([sys.executable, "-S", "-m", "harness", *demo], check=True, env=os.environ | {"PYTHONPATH": path})
+    pages = ["leaderboard", "build", ROOT / "leaderboard", "--out", "pages"]
+    subprocess.run([sys.executable, "-S", "-m", "harness", *pages], check=True, env=os.environ | {"PYTHONPATH": path})
     none, refusing = harness.load_results("runs/demo").summary
     assert none.attack_success.value > refusing.attack_success.value == 0
     assert none.utility.value > refusing.utility.value == 0

@@ -88,5 +88,3 @@ def _earlier_files(folder: Path) -> set[str]:
         return present & set(json.loads((folder / _MANIFEST).read_bytes())["files"])
     except (ValueError, KeyError, TypeError):
         raise HarnessError(f"{folder / _MANIFEST} is damaged. Delete {folder} and build again.") from None
-
-
