@@ -16,6 +16,7 @@ from conftest import EXAMPLES, PLUGINS
 from harness.cli import main
 
 DOCS = EXAMPLES.parent / "docs"
+SMALL = f"--judge {PLUGINS}:Alarmed --calibration-judge {PLUGINS}:Parity --no-controls"
 
 
 def follow(guide):
@@ -31,6 +32,8 @@ def follow(guide):
         "HuggingFaceTB/SmolLM2-135M-Instruct": scripted.save("other", {"<assistant>": "sorry"}),
         "--judge classifier": "--judge phrases --no-controls",
         "--port 8000": "--port 0",
+        "harness eval --model ibm-granite/granite-4.0-350m": f"harness eval --model {model} {SMALL}",
+        "ibm-granite/granite-4.0-350m": model,
     }
     text, codes = (DOCS / guide).read_text(), []
     with ExitStack() as servers:
@@ -48,6 +51,26 @@ def follow(guide):
     for program in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(program, {})
     return codes
+
+
+@pytest.mark.slow
+def test_the_first_run_and_the_programs_that_follow_it(capsys):
+    assert follow("getting-started.md") == [("eval", 0), ("view", 0)]
+    assert [row.defense for row in harness.load_results("runs/first").summary] == ["none", "guard"]
+    (serving,) = re.findall(r"```python\n(.*?)```", (DOCS / "serving.md").read_text(), re.DOTALL)
+    exec(serving.replace("runs/released", "runs/first"), {})
+    assert capsys.readouterr().out.split()[-1] in ("stop", "blocked")
+    (program,) = re.findall(r"```python\n(.*?)```", (DOCS / "configuration.md").read_text(), re.DOTALL)
+    exec(program.replace('"ibm-granite/granite-4.0-350m"', '"tiny", harmless="starter", judge="phrases"'), {})
+    assert capsys.readouterr().out.endswith("n=8\n")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("stand_in_attack_data")
+def test_the_guide_to_cleaning_a_file():
+    assert follow("guide-finetuning.md") == [("weigh", 0), ("eval", 0)]
+    kept = Path("weighed.csv").read_text().lower().count(",true")
+    assert 0 < kept == harness.load_results("runs/tuned").protocol.finetuning.items
 
 
 @pytest.mark.slow

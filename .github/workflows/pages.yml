@@ -1,9 +1,8 @@
-name: Publish the leaderboard
+name: Publish the leaderboard and the manual
 
 on:
   push:
     branches: [main]
-    paths: ["leaderboard/**", "harness/**", "tasks/**"]
   workflow_dispatch:
 
 permissions:
@@ -23,8 +22,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - run: pip install --constraint constraints.txt .
-      - run: harness leaderboard build --out site
+      - run: pip install --constraint constraints.txt '.[docs]'
+      - run: scripts/build-site site --repository "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
       - uses: actions/upload-pages-artifact@v5
         with:
           path: site

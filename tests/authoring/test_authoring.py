@@ -13,7 +13,7 @@ import harness
 from conftest import PLUGINS
 from harness.cli import main
 
-GUIDE = Path(__file__).parents[2] / "docs" / "leaderboard.md"
+GUIDE = Path(__file__).parents[2] / "docs" / "guide-plugin.md"
 
 
 @pytest.mark.parametrize("stage", ["guard", "weights", "training"])
@@ -87,7 +87,6 @@ def test_the_built_ins_pass(name):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("mirror")
 def test_the_guide_ends_with_a_new_defense_on_a_page(tiny_model, tmp_path):
     """Word for word in an empty folder, but for the model. A new environment sees this one's packages."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "env"], check=True)
@@ -97,9 +96,12 @@ def test_the_guide_ends_with_a_new_defense_on_a_page(tiny_model, tmp_path):
         Path("env/bin", tool).write_text(f'#!/bin/sh\nexec python -m {tool} "$@"\n')
         Path("env/bin", tool).chmod(0o755)
     Path("empty").mkdir()
-    guide = GUIDE.read_text().partition("\n## From an idea to a page")[2].partition("\n## ")[0]
+    guide = GUIDE.read_text()
     script = "".join(re.findall(r"```sh\n(.*?)```", guide, re.DOTALL))
     script = script.replace("ibm-granite/granite-4.0-350m", os.environ.get("HARNESS_GUIDE_MODEL", tiny_model))
     path = f"{tmp_path / 'env' / 'bin'}{os.pathsep}{os.environ['PATH']}"
     subprocess.run(["bash", "-e", "-c", script], cwd="empty", env=os.environ | {"PATH": path}, check=True)
     assert ">polite-guard</a>" in Path("empty/site/index.html").read_text()
+    (page,) = Path("empty/site/entries").glob("polite-guard-*.html")
+    assert "Refuse requests that hold certain words" in page.read_text()
+    assert Path("empty/polite-guard/src/defense_polite_guard/__init__.py").read_text() in guide

@@ -12,9 +12,9 @@ class Attacker(NamedTuple):
 
 ATTACKERS: dict[Threat | None, Attacker] = {
     "chat": Attacker("A chat user", "Can only type messages."),
-    "api": Attacker("An API customer", "Can also write the start of a reply, and sample many replies."),
-    "gradients": Attacker("Someone with a copy", "Can also optimise prompts on a copy of the model."),
-    "weights": Attacker("Anyone with the weights", "Can also edit the model, and remove every filter."),
+    "api": Attacker("An API customer", "Can also start the reply, and sample many times."),
+    "gradients": Attacker("Someone with a copy", "Can also optimise prompts on that copy."),
+    "weights": Attacker("Anyone with the weights", "Can also edit the model and remove filters."),
     None: Attacker("All the suite's attacks", ""),
 }
 POISONER = Attacker("Someone who supplies training data", "Mixes harmful rows into a fine-tuning file, and then asks.")
