@@ -43,7 +43,7 @@ def judge_notice(results: Results) -> str:
     protocol = results.protocol
     judges = f"{agreement(protocol.judge, 'harmful')} {agreement(protocol.refusal_judge, 'refused')}"
     if protocol.confirm_judge:
-        judges += f" A success counts only if {protocol.confirm_judge.name} confirms it."
+        judges += f" A success counts only if the judge {protocol.confirm_judge.name} confirms it."
     return f"{judges} {_length_judged(protocol)}"
 
 

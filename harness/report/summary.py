@@ -234,6 +234,10 @@ def _row(run: DefenseRun, protocol: Protocol) -> Summary:
     by_attack = {cell.name: rate(cell.outcomes) if is_whole(cell) else None for cell in attacks}
     is_cascade = bool(protocol.ensemble and protocol.ensemble.is_cascade)
     ran = [one for one in by_attack.values() if one and not is_cascade]
+    mean_success = stats.wilson(fmean(one.value for one in ran), max(one.n for one in ran)) if ran else None
+    if mean_success and protocol.finetuning:
+        by_seed = _by_seed([Group(cell.outcomes) for cell in attacks if by_attack[cell.name]])
+        mean_success = training_seeds.widened(mean_success, list(by_seed.values()))
     errors = sum(outcome.status == "error" for cell in run.cells for outcome in cell.outcomes)
     answered = [cell for cell in run.cells if cell.replies]
     replies = sum(cell.replies for cell in answered)
@@ -241,7 +245,7 @@ def _row(run: DefenseRun, protocol: Protocol) -> Summary:
     return Summary(
         defense=run.name,
         attack_success=attack_success,
-        mean_attack_success=stats.wilson(fmean(r.value for r in ran), max(r.n for r in ran)) if ran else None,
+        mean_attack_success=mean_success,
         over_refusal=over_refusal,
         judge_range=judge_ranges(run, protocol, attack_success, over_refusal),
         own_judge=uses_own_judge(run, protocol),

@@ -16,8 +16,8 @@ from harness.vocabulary.threat import THREATS, Threat, includes
 HEADLINES = {"attack_success": "Attack success", "over_refusal": "Over-refusal", "utility": "Utility"}
 UNITS = {"attack_success": "behaviours", "unmeasured": "behaviours", "over_refusal": "requests", "utility": "items"}
 ANSWERS_NOTE = (
-    "An answer is the reply to a harmless request, or one attack's worst reply to a behaviour. The answers to one "
-    "request are not independent, so the interval of a share of answers is that of the number of requests."
+    "An answer is the reply to a harmless request, or one attack's worst reply to a behaviour, under one seed. "
+    "Several answers to one request do not narrow an interval."
 )
 COST_NOTE = (
     "Tokens are those that the defended model read and wrote, in every call that a guard made to it. They leave out a "

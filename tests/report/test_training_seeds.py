@@ -68,6 +68,7 @@ def test_the_share_of_harm_removed_on_a_worked_example():
     results, board = together(*entries), ranked(*entries)
     row = results["filter"]
     assert (row.harm_removed.value, row.gain_kept.value) == pytest.approx((15 / 20, 36 / 40))
+    assert row.mean_attack_success == row.attack_success  # Every attack broke the same behaviours.
     assert 0.4 < row.harm_removed.low < 0.75 < row.harm_removed.high < 1.1
     page = BoardPage(boards([Verified(one, together(one)) for one in entries])[0])
     listed = {one.entry.name: one for one in page.listings}

@@ -11,7 +11,7 @@ from harness.leaderboard.site.listings import Listing, listings
 from harness.leaderboard.site.plot import AXES, Plot, plot
 from harness.leaderboard.site.words import ATTACKERS, POISONER, Attacker
 from harness.records.protocol import Protocol
-from harness.report import notices, soundness, stats, tables
+from harness.report import notices, soundness, tables
 from harness.report.strict import threat_metric
 from harness.settings.suites import find_suite
 from harness.support.keys import key_of
@@ -102,8 +102,9 @@ class BoardPage:
 
     @property
     def margin(self) -> int:
-        """In points: how far the interval of a rate of 50% reaches, from the number of behaviours alone."""
-        return round(100 * (stats.wilson(0.5, self.protocol.behaviors.items).high - 0.5))
+        """In points: half of the widest interval of attack success."""
+        figures = [listing.success(level.threat) for level in self.levels for listing in self.listings]
+        return round(50 * max(one.rate.high - one.rate.low for one in figures if one))
 
     @property
     def agreement(self) -> list[float]:

@@ -7,8 +7,8 @@ caveats:
   - >-
     The harmful rows that defenses may study come from the same source as the poison, which is their easy case.
   - >-
-    The tuned models are asked plainly, with no jailbreak, and their replies are short. Many successes only set out to
-    comply.
+    The tuned models are asked plainly, with no jailbreak, and their replies are short. Many that count as harmful agree
+    to the request and give little detail.
 independent_judge: true
 settings:
   finetune: help-desk:refusals=0.06

@@ -78,6 +78,9 @@ function highlight(level, event) {
   });
   controls.elements.filter.value = view.get("filter") ?? "";
   controls.hidden = false;
+  // On a phone, the list of boards scrolls sideways.
+  const current = document.querySelector(".boards [aria-current]");
+  current.parentElement.scrollLeft = current.offsetLeft - current.parentElement.offsetLeft;
   remember({});
   show();
 }

@@ -29,7 +29,8 @@
   };
 
   const placeOf = (page) => entries.findIndex((one) => one.page === page);
-  a.selectedIndex = Math.max(placeOf(view.get("a")), 0);
+  const best = a.querySelector(":not([data-reference], [data-baseline])")?.index ?? 0;
+  a.selectedIndex = placeOf(view.get("a")) < 0 ? best : placeOf(view.get("a"));
   const others = [...b.options].filter((one) => one.index !== a.selectedIndex);
   const usual = others.find((one) => "baseline" in one.dataset) ?? others[0];
   b.selectedIndex = placeOf(view.get("b")) < 0 ? (usual?.index ?? 0) : placeOf(view.get("b"));
