@@ -211,7 +211,7 @@ def test_a_view_made_by_keyboard_can_be_shared(browser, levels):
 
     page.goto((levels / "index.html").as_uri())
     first = view(page)
-    page.get_by_label("An API customer", exact=True).focus()
+    page.get_by_role("radio", name="An API customer").focus()
     page.keyboard.press("ArrowLeft")
     page.keyboard.press("Tab")
     page.keyboard.type("t")
