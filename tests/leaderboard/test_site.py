@@ -204,7 +204,7 @@ def test_the_site_in_a_real_browser(browser, address, site):
 
 @pytest.mark.slow
 def test_a_view_made_by_keyboard_can_be_shared(browser, levels):
-    page, other = browser.new_page(viewport={"width": 360, "height": 740}), browser.new_page()
+    page, other = (browser.new_page(viewport={"width": 360, "height": 740}) for _ in range(2))
 
     def view(page):
         return [page.locator(part).inner_text() for part in (".level:visible table", "#comparison")]
