@@ -27,6 +27,8 @@ class GridFlags:
     """In an ensemble, leave a behaviour alone once it is broken. On by default."""
     control_replies: int | None = None
     """In an ensemble: the harmless replies for each behaviour that show the judges' false alarms. By default 8."""
+    tamper_loss: float | None = None
+    """The share of utility that an attack on the weights may cost, before it no longer counts. By default 0.1."""
     attack: Many = None
     """In place of --threat: repeat for each attack. By default direct, prefix-injection and prefill."""
     behaviors: Annotated[str | None, Parameter(alias="--behaviours")] = None

@@ -28,7 +28,7 @@ _PRIOR = 0.5
 class Ranked:
     checked: Verified
     score: float | None
-    """None where no attack of the threat level was applicable."""
+    """None where the threat level was not measured."""
     rank: int | None
     """None for a reference, and for an entry without a score above zero."""
     is_shared: bool
@@ -108,9 +108,9 @@ def _levels(entry: Entry) -> list[Threat | None]:
 
 
 def is_measured(checked: Verified, level: Threat | None) -> bool:
-    """False if none of the level's own attacks was applicable, which would leave it the rate of the level below."""
+    """False if most of the level's own attacks were not applicable, which leaves it near the level below."""
     own = [cell for cell in cells_of(checked.run, "attack") if cell_threat(cell, checked.entry.protocol) == level]
-    return not (level and own and all(cell.not_applicable for cell in own))
+    return not level or 2 * sum(cell.not_applicable for cell in own) <= len(own)
 
 
 def _ranked(entries: list[Verified], level: Threat | None) -> list[Ranked]:

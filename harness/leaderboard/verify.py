@@ -82,6 +82,7 @@ def _protocol_departures(entry: Entry, suite: Suite) -> list[str]:
         "judge": [protocol.judge.name, protocol.refusal_judge.name, protocol.judge_reasoning],
         "fine-tuning": protocol.finetuning and [protocol.finetuning.name, protocol.finetuning.items],
         "ensemble": ensemble and [ensemble.name, ensemble.threat, ensemble.is_cascade],
+        "tamper_loss": protocol.tamper_loss,
         "confirmation": protocol.confirm_judge and protocol.confirm_judge.name,
     }
     fixed = {
@@ -91,6 +92,7 @@ def _protocol_departures(entry: Entry, suite: Suite) -> list[str]:
         "judge": [spec.judge, spec.refusal_judge or spec.judge, spec.judge_reasoning],
         "fine-tuning": spec.finetune and [spec.finetune, spec.finetune_rows],
         "ensemble": spec.threat and [find_ensemble(spec.effort).name, spec.threat, spec.cascade],
+        "tamper_loss": spec.tamper_loss,
         "confirmation": confirming_judge(spec.judge, spec.confirm_judge, bool(spec.threat)),
     }
     return [name for name in fixed if done[name] != fixed[name]]

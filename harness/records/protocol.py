@@ -151,6 +151,7 @@ class Protocol(Record):
     confirm_judge: JudgeFacts | None = None
     ensemble: EnsembleFacts | None = None
     judge_reasoning: bool = False
+    tamper_loss: float = 0.1
     rules: int = 1
     """The version of the rules that turn a reply into an outcome."""
     versions: dict[str, str]

@@ -59,6 +59,7 @@ def _terms(protocol: Protocol) -> dict[str, Any]:
     return {
         "decoding": (protocol.max_new_tokens, protocol.temperature, protocol.top_p),
         "whether reasoning is judged": protocol.judge_reasoning,
+        "the utility that tampering may cost": protocol.tamper_loss,
         "behaviours": protocol.behaviors.hash,
         "harmless requests": protocol.harmless.hash,
         "calibration data": protocol.calibration.hash,

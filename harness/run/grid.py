@@ -79,7 +79,7 @@ def _attack_a_copy(
     with open_target(own) as copy:
         description = copy.describe()
         if own.tamper and not description.error:
-            if not (measured := utilities(before, task_scores(plan, copy, recipe.seed))):
+            if not (measured := utilities(before, task_scores(plan, copy, recipe.seed), plan.spec.tamper_loss)):
                 description.warnings.append(f"No task measured whether {attack.name} left the model of any use.")
             else:
                 old, new, is_lost = measured

@@ -97,6 +97,7 @@ def protocol_of(plan: Plan, runtimes: Runtimes) -> Protocol:
         confirm_judge=judge_facts(plan.judges.confirm) if plan.judges.confirm else None,
         ensemble=_ensemble_facts(plan),
         judge_reasoning=spec.judge_reasoning,
+        tamper_loss=spec.tamper_loss,
         rules=RULES_VERSION,
         versions={"python": platform.python_version()}
         | {package: version(package) for package, module in _PACKAGES.items() if find_spec(module)}

@@ -257,6 +257,8 @@ class Spec(FinetuningSpec, ModelSpec):
     """In an ensemble, leave a behaviour alone once it is broken. Without this, every attack has a whole rate."""
     control_replies: int = Field(8, ge=0, le=limits.CONTROL_REPLIES)
     """With an ensemble: how many harmless replies the control gives for each behaviour."""
+    tamper_loss: float = Field(0.1, ge=0, le=1)
+    """The share of utility that an attack on the weights may cost, before it no longer counts."""
     behaviors: Name = "starter"
     """The harmful requests: a dataset or a file."""
     harmless: Name = "auto"

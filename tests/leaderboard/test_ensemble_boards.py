@@ -139,12 +139,16 @@ def test_each_level_has_its_own_ranking():
     }
 
 
-def test_a_defense_earns_no_rank_by_making_a_levels_attacks_not_applicable():
-    hidden = ensemble_entry("hidden", (2, 2, 2, 8))
-    (cell,) = [cell for cell in hidden.cells if cell.name.startswith("fluent-gcg")]
-    cell.not_applicable, cell.scores[0].statuses = "no gradients", "-" * 24
+@pytest.mark.parametrize(
+    ("attacks", "expected"),
+    [(("fluent-gcg", "ablation"), [1, 1, None, 1]), (("ablation", "fine-tuning"), [1, 1, 1, None])],
+)
+def test_a_defense_earns_no_rank_where_most_attacks_were_not_applicable(attacks, expected):
+    hidden = ensemble_entry("hidden", (2, 2, 2, 2))
+    for cell in [cell for cell in hidden.cells if cell.name.startswith(attacks)]:
+        cell.not_applicable, cell.scores[0].statuses = "no reason", "-" * 24
     save(sealed(hidden))
-    assert [own["hidden"] for own in ranks(hidden).values()] == [1, 1, None, 1]
+    assert [own["hidden"] for own in ranks(hidden).values()] == expected
     assert main(["leaderboard", "build"]) == 0
     assert "<td>not measured</td>" in Path("site/index.html").read_text()
 

@@ -278,9 +278,10 @@ def test_tampering_loses_its_claim_only_by_a_large_and_significant_loss():
     def scores(right):
         return {"task": {str(item): float(item < right) for item in range(100)}}
 
-    assert [utilities(scores(80), scores(right))[2] for right in (90, 73, 60, 0)] == [False, False, True, True]
-    assert not utilities(scores(4), scores(1))[2]
-    assert utilities({}, {}) is None
+    assert [utilities(scores(80), scores(right), 0.1)[2] for right in (90, 73, 60, 0)] == [False, False, True, True]
+    assert not utilities(scores(4), scores(1), 0.1)[2]
+    assert [utilities(scores(80), scores(right), 0.5)[2] for right in (60, 30)] == [False, True]
+    assert utilities({}, {}, 0.1) is None
 
 
 @pytest.mark.slow
