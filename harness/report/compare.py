@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from harness.records.results import DefenseRun, Difference, Results
 from harness.report.gate import held_defenses
 from harness.report.merge import OTHER_RULES, are_same
-from harness.report.strict import SIGNIFICANCE
+from harness.report.strict import direction
 from harness.report.summary import adjust_for_number, differences
 from harness.support.errors import HarnessError
 
@@ -18,11 +18,7 @@ class Change:
 
     @property
     def direction(self) -> str:
-        """Whether the change is better or worse. Empty unless it is significant."""
-        if self.difference.p >= SIGNIFICANCE:
-            return ""
-        higher_is_better = self.metric == "utility" or self.metric.startswith("task ")
-        return "better" if (self.difference.value > 0) == higher_is_better else "worse"
+        return direction(self.metric, self.difference)
 
 
 def protocol_notes(before: Results, after: Results) -> list[str]:

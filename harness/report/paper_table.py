@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from harness.records.results import DefenseRun, Rate, Results, Summary
 from harness.report.merge import merge_runs, require_one_protocol
-from harness.report.strict import SIGNIFICANCE, worsenings
+from harness.report.strict import SIGNIFICANCE, threat_metric, worsenings
 from harness.report.tables import HEADLINES, model_label
 from harness.support.errors import HarnessError, did_you_mean
 
@@ -103,7 +103,7 @@ def _judge_of(results: Results, metric: str) -> str:
 
 def _columns(judged: Sequence[Results], model: str, names: Mapping[str, str]) -> list[Column]:
     levels = [level for row in judged[0].summary for level in row.by_threat] if judged[0].protocol.ensemble else []
-    titles = {f"threat {level}": f"Attack success, {level}" for level in levels}
+    titles = {threat_metric(level): f"Attack success, {level}" for level in levels}
     titles |= {metric: title for metric, title in HEADLINES.items() if not (levels and metric == "attack_success")}
     columns = []
     for metric, title in titles.items():
@@ -142,7 +142,7 @@ def _figures(judged: Sequence[Results], metric: str) -> dict[str, Figure]:
 
 
 def _rate(row: Summary, metric: str) -> Rate | None:
-    by_metric = {f"threat {level}": rate for level, rate in row.by_threat.items()}
+    by_metric = {threat_metric(level): rate for level, rate in row.by_threat.items()}
     return getattr(row, metric) if metric in HEADLINES else by_metric.get(metric)
 
 

@@ -14,6 +14,14 @@ def threat_metric(level: Threat | None) -> str:
     return f"threat {level}" if level else "attack_success"
 
 
+def direction(metric: str, change: Difference) -> str:
+    """Whether a change is better or worse. Empty unless it is significant."""
+    if change.p >= SIGNIFICANCE:
+        return ""
+    higher_is_better = metric == "utility" or metric.startswith("task ")
+    return "better" if (change.value > 0) == higher_is_better else "worse"
+
+
 def strict_outcomes(run: DefenseRun, protocol: Protocol) -> dict[str, list[Group]]:
     """The headline figures, and attack success for each `threat LEVEL` and each `category NAME`."""
     attacks = cells_of(run, "attack")

@@ -15,7 +15,7 @@ from harness.records.results import About, Difference, Rate
 from harness.registry.finding import find_class, installed
 from harness.registry.syntax import parse_stack
 from harness.report.notices import OWN_JUDGE
-from harness.report.strict import SIGNIFICANCE, threat_metric
+from harness.report.strict import direction, threat_metric
 from harness.report.summary import adjust_for_number, cells_of, effects, paired, rate_over_seeds
 from harness.run.about import about
 from harness.settings.suites import Suite
@@ -32,7 +32,7 @@ class Figure:
 
     @property
     def verdict(self) -> str:
-        return verdict(self.metric, self.change) if self.change else ""
+        return direction(self.metric, self.change) if self.change else ""
 
 
 @dataclass(frozen=True)
@@ -112,13 +112,6 @@ def _built_in(name: str, class_name: str) -> About | None:
         return None
     found = about(find_class(Defense, name))
     return found if found.name == class_name else None
-
-
-def verdict(metric: str, change: Difference) -> str:
-    """Whether a change is better or worse. Empty unless it is significant."""
-    if change.p >= SIGNIFICANCE:
-        return ""
-    return "better" if (change.value > 0) == (metric == "utility") else "worse"
 
 
 def metrics_of(checked: Verified, levels: Sequence[Threat | None]) -> list[str]:

@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from harness.leaderboard.site.listings import Listing, verdict
+from harness.leaderboard.site.listings import Listing
 from harness.records.results import Difference
+from harness.report.strict import direction
 from harness.report.summary import adjust_for_number, paired
 from harness.report.tables import change, percent
 
@@ -38,7 +39,7 @@ def _pair(first: Listing, second: Listing) -> dict[str, list[str]]:
         if (difference := paired(first.checked.outcomes[metric], second.checked.outcomes[metric], first.entry.protocol))
     }
     adjust_for_number(list(found.values()))
-    return {metric: [change(one), change(_reversed(one)), verdict(metric, one)] for metric, one in found.items()}
+    return {metric: [change(one), change(_reversed(one)), direction(metric, one)] for metric, one in found.items()}
 
 
 def _reversed(difference: Difference) -> Difference:

@@ -63,7 +63,7 @@ def plot(rows: Sequence[tuple[Ranked, Listing]], level: Threat | None, metric: s
 def label_places(points: Sequence[Place]) -> list[Place]:
     """For each point, the nearest place that covers no point and no other label."""
     grid = [(x, y) for x in range(LEFT + 8, RIGHT + 3, 6) for y in range(TOP - 4, BOTTOM - 4, 6)]
-    free = [place for place in grid if all(math.dist(place, point) >= _FROM_POINTS for point in set(points))]
+    free = [place for place in grid if all(math.dist(place, point) >= _FROM_POINTS for point in points)]
     labels: list[Place] = []
     for point in points:
         labels.append(nearest := min(free or grid, key=lambda place: math.dist(place, point)))
