@@ -5,7 +5,7 @@ import functools
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.metadata import PackageNotFoundError, packages_distributions, version
+from importlib.metadata import PackageNotFoundError, distributions, packages_distributions, version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -39,7 +39,7 @@ def sources_of(file: Path, nearby_only: bool = False) -> Sources:
                 waiting += nearby
             elif not nearby_only:
                 for folder in _folders_with(top):
-                    if {"site-packages", "dist-packages"} & set(folder.parts):
+                    if _is_installed(folder, top):
                         libraries.add(top)
                     else:
                         waiting += _module_files(folder, name)
@@ -80,6 +80,15 @@ def _folders_with(top: str) -> list[Path]:
         return []
     places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
     return [Path(place).absolute().parent for place in places if place]
+
+
+@functools.cache
+def _is_installed(folder: Path, top: str) -> bool:
+    """Whether it is a library, and not the user's own code. `pip install --target` puts libraries in any folder."""
+    if {"site-packages", "dist-packages"} & set(folder.parts):
+        return True
+    records = (one.read_text("RECORD") or "" for one in distributions(path=[str(folder)]))
+    return any(line.startswith((f"{top}/", f"{top}.py,")) for record in records for line in record.splitlines())
 
 
 @functools.cache

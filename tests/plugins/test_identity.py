@@ -119,3 +119,18 @@ def test_classes_from_one_factory_are_told_apart():
         return Own()
 
     assert identity.cache_key(make("!")) == identity.cache_key(make("!")) != identity.cache_key(make("?"))
+
+
+@pytest.mark.parametrize(("record", "is_library"), [("far_off/__init__.py,,\n", True), ("far_off.pth,,\n", False)])
+def test_a_library_is_known_by_its_record_wherever_it_is_installed(monkeypatch, record, is_library):
+    """Following a library's own imports, as those of transformers, would take minutes."""
+    module, info = Path("target/far_off/__init__.py").absolute(), Path("target/far_off-2.dist-info")
+    module.parent.mkdir(parents=True)
+    module.touch()
+    info.mkdir()
+    (info / "METADATA").write_text("Name: far_off\nVersion: 2\n")
+    (info / "RECORD").write_text(record)
+    Path("own.py").write_text("import far_off")
+    monkeypatch.syspath_prepend(module.parents[1])
+    found = imports.sources_of(Path("own.py").absolute())
+    assert (found.libraries, module in found.files) == (({"far_off": "2"}, False) if is_library else ({}, True))
