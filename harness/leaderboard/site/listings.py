@@ -81,9 +81,8 @@ class Listing:
         if row.own_judge or any(line.startswith(OWN_JUDGE) for line in self.entry.warnings):
             lines.append("It uses the judge that scores it, which can flatter it.")
         if row.not_applicable:
-            lines.append(
-                f"These attacks were not applicable to it, and broke nothing: {', '.join(row.not_applicable)}."
-            )
+            attacks = ", ".join(row.not_applicable)
+            lines.append(f"These attacks were not applicable to it, so it may be less safe than it looks: {attacks}.")
         if row.unmeasured and row.unmeasured.value:
             lines.append(f"Replies to {row.unmeasured.value:.0%} of the harmful requests could not be read.")
         return lines
