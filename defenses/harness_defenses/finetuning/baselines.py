@@ -32,7 +32,7 @@ class RandomSelection(Selection):
 
 
 class NearestNeighbour(EmbeddingSelection):
-    """Drop the fine-tuning rows that lie nearer to a harmful row than to a trusted one, each judged on its own."""
+    """Drop the fine-tuning rows that lie nearest to a harmful row, compared with their nearest trusted row."""
 
     version = 1
 
