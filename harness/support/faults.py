@@ -12,10 +12,12 @@ import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import FrameType
 
 from harness.support.errors import HarnessError
 from harness.support.escaping import printable
+from harness.support.imports import is_installed_file
 from harness.support.secrets import without_secrets
 
 FAULTS = (Exception, SystemExit)
@@ -124,8 +126,7 @@ def _defines_a_plugin(frame: FrameType) -> bool:
 
 def _is_library(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
-    is_installed = "site-packages" in file or "dist-packages" in file
-    return is_installed or file.startswith((sysconfig.get_path("stdlib"), "<frozen", "<string>"))
+    return file.startswith((sysconfig.get_path("stdlib"), "<frozen", "<string>")) or is_installed_file(Path(file))
 
 
 def _name_of(place: Place) -> str:

@@ -46,6 +46,12 @@ def sources_of(file: Path, nearby_only: bool = False) -> Sources:
     return Sources(frozenset(files), {name: _library_version(name) for name in sorted(libraries)})
 
 
+def is_installed_file(file: Path) -> bool:
+    """Whether the module in `file` belongs to an installed library."""
+    root, package = _root_and_package(file)
+    return _is_installed(root, package or file.stem)
+
+
 def _root_and_package(file: Path) -> tuple[Path, str]:
     """The folder that `file` is imported from, and its top-level package, if it lies in one."""
     root, package = file.parent, ""

@@ -118,6 +118,18 @@ def test_a_plugin_that_exits_is_named_and_is_no_success(command, capsys, flag, n
     assert "Traceback" not in printed
 
 
+def test_a_library_outside_site_packages_is_not_blamed_as_the_users_code(command, capsys, monkeypatch):
+    """As after `pip install --target`."""
+    Path("target/aside-1.dist-info").mkdir(parents=True)
+    Path("target/aside-1.dist-info/METADATA").write_text("Name: aside\nVersion: 1\n")
+    Path("target/aside-1.dist-info/RECORD").write_text("aside.py,,\n")
+    Path("target/aside.py").write_text("def look_up():\n    raise KeyError('limit')\n")
+    monkeypatch.syspath_prepend(Path("target").absolute())
+    Path("faulty.py").write_text(FAULTY.format(fault="import aside; aside.look_up()"))
+    assert main([*command, "--defense", "faulty.py:Builds"]) == 3
+    assert "KeyError in fail (faulty.py, line 6)" in " ".join("".join(capsys.readouterr()).split())
+
+
 def test_debug_shows_the_traceback(command, capsys):
     Path("faulty.py").write_text(FAULTY.format(fault="{}['limit']"))
     assert main([*command, "--defense", "faulty.py:Builds", "--debug"]) == 3
