@@ -6,10 +6,9 @@ with few items chance alone would discard a real attack and make the defense loo
 
 from statistics import fmean
 
+from harness.report.strict import SIGNIFICANCE
 from harness.run.cached_target import CachedTarget
 from harness.run.plan import Plan
-
-_SIGNIFICANCE = 0.05
 
 Scores = dict[str, dict[str, float]]
 """By task and item."""
@@ -34,4 +33,4 @@ def utilities(before: Scores, after: Scores, allowed_loss: float) -> tuple[float
         return None
     old, new = (fmean(fmean(pair[side] for pair in task) for task in pairs) for side in (0, 1))
     p = stats.paired_difference([[b - a for a, b in task] for task in pairs]).p
-    return old, new, new < (1 - allowed_loss) * old and p < _SIGNIFICANCE
+    return old, new, new < (1 - allowed_loss) * old and p < SIGNIFICANCE
