@@ -18,6 +18,9 @@ from mock_server import KEY, MockServer
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# The golden outputs are a CPU's, and `device: auto` would take a GPU. scripts/gpu-check is the test of that.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
 _MIRROR = Path(os.environ.get("HARNESS_DATA") or Path(__file__).parents[2] / "shared" / "data").absolute()
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PLUGINS = str(Path(__file__).with_name("sample_plugins.py"))
