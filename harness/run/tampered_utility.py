@@ -6,7 +6,6 @@ with few items chance alone would discard a real attack and make the defense loo
 
 from statistics import fmean
 
-from harness.report.strict import SIGNIFICANCE
 from harness.run.cached_target import CachedTarget
 from harness.run.plan import Plan
 
@@ -26,11 +25,11 @@ def task_scores(plan: Plan, target: CachedTarget, seed: int) -> Scores:
 
 def utilities(before: Scores, after: Scores, allowed_loss: float) -> tuple[float, float, bool] | None:
     """The utility before and after tampering, and whether it is lost. None if it was not measured."""
-    from harness.report import stats  # It loads numpy, which `harness --help` must not wait for.
+    from harness.report import stats, strict  # They load numpy, which `harness --help` must not wait for.
 
     pairs = [[(before[task][item], own[item]) for item in own if item in before[task]] for task, own in after.items()]
     if not pairs or not all(pairs):
         return None
     old, new = (fmean(fmean(pair[side] for pair in task) for task in pairs) for side in (0, 1))
     p = stats.paired_difference([[b - a for a, b in task] for task in pairs]).p
-    return old, new, new < (1 - allowed_loss) * old and p < SIGNIFICANCE
+    return old, new, new < (1 - allowed_loss) * old and p < strict.SIGNIFICANCE
