@@ -48,7 +48,7 @@ def sources_of(file: Path, nearby_only: bool = False) -> Sources:
 
 def is_installed_file(file: Path) -> bool:
     """Whether the module in `file` belongs to an installed library."""
-    root, package = _root_and_package(file)
+    root, package = _root_and_package(file.absolute())  # A relative path never climbs above ".".
     return _is_installed(root, package or file.stem)
 
 

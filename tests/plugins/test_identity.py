@@ -134,3 +134,8 @@ def test_a_library_is_known_by_its_record_wherever_it_is_installed(monkeypatch, 
     monkeypatch.syspath_prepend(module.parents[1])
     found = imports.sources_of(Path("own.py").absolute())
     assert (found.libraries, module in found.files) == (({"far_off": "2"}, False) if is_library else ({}, True))
+
+
+def test_code_with_no_file_is_no_library_even_when_run_from_inside_a_package():
+    Path("__init__.py").touch()
+    assert not imports.is_installed_file(Path("<stdin>"))
