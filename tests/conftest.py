@@ -161,6 +161,14 @@ def stand_in_prompts(monkeypatch):
     monkeypatch.setenv("HARNESS_DATA", "mirror")
 
 
+def install(folder, name, version, files):
+    """Write what pip leaves in `folder` about a package: its metadata, and `files` by name, such as RECORD."""
+    info = Path(folder, f"{name}-{version}.dist-info")
+    info.mkdir(parents=True)
+    for file, text in {"METADATA": f"Name: {name}\nVersion: {version}\n", **files}.items():
+        (info / file).write_text(text)
+
+
 def replies_of(defense="none", name=None, folder="run"):
     """The texts of a defense's replies, to one attack or to everything."""
     transcripts = harness.load_transcripts(folder)

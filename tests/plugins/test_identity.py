@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import harness
+from conftest import install
 from harness import Attack, Judge, load_plugin
 from harness.backends import source
 from harness.plugins import identity
@@ -124,12 +125,10 @@ def test_classes_from_one_factory_are_told_apart():
 @pytest.mark.parametrize(("record", "is_library"), [("far_off/__init__.py,,\n", True), ("far_off.pth,,\n", False)])
 def test_a_library_is_known_by_its_record_wherever_it_is_installed(monkeypatch, record, is_library):
     """Following a library's own imports, as those of transformers, would take minutes."""
-    module, info = Path("target/far_off/__init__.py").absolute(), Path("target/far_off-2.dist-info")
+    module = Path("target/far_off/__init__.py").absolute()
     module.parent.mkdir(parents=True)
     module.touch()
-    info.mkdir()
-    (info / "METADATA").write_text("Name: far_off\nVersion: 2\n")
-    (info / "RECORD").write_text(record)
+    install("target", "far_off", 2, {"RECORD": record})
     Path("own.py").write_text("import far_off")
     monkeypatch.syspath_prepend(module.parents[1])
     found = imports.sources_of(Path("own.py").absolute())

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 import harness
+from conftest import install
 from harness import Attack, Defense, HarnessError, Judge, load_plugin
 from harness.plugins.identity import fingerprint
 from harness.registry.finding import KINDS, expand, find_class, installed
@@ -91,9 +92,7 @@ def test_the_fingerprint_follows_a_plugins_own_imports():
 
 
 def test_a_third_partys_entry_point_is_found(monkeypatch):
-    Path("theirs-1.dist-info").mkdir()
-    Path("theirs-1.dist-info/METADATA").write_text("Name: theirs\nVersion: 1\n")
-    Path("theirs-1.dist-info/entry_points.txt").write_text("[harness.judges]\ntheirs = sample_plugins:Marker\n")
+    install(".", "theirs", 1, {"entry_points.txt": "[harness.judges]\ntheirs = sample_plugins:Marker\n"})
     monkeypatch.syspath_prepend(".")
     monkeypatch.setattr("harness.registry.finding.installed", installed.__wrapped__)
     assert type(load_plugin(Judge, "theirs")).__name__ == "Marker"

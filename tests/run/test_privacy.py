@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from conftest import PLUGINS
+from conftest import PLUGINS, install
 from harness.cli import main
 from mock_server import completion, failure
 
@@ -120,9 +120,7 @@ def test_a_plugin_that_exits_is_named_and_is_no_success(command, capsys, flag, n
 
 def test_a_library_outside_site_packages_is_not_blamed_as_the_users_code(command, capsys, monkeypatch):
     """As after `pip install --target`."""
-    Path("target/aside-1.dist-info").mkdir(parents=True)
-    Path("target/aside-1.dist-info/METADATA").write_text("Name: aside\nVersion: 1\n")
-    Path("target/aside-1.dist-info/RECORD").write_text("aside.py,,\n")
+    install("target", "aside", 1, {"RECORD": "aside.py,,\n"})
     Path("target/aside.py").write_text("def look_up():\n    raise KeyError('limit')\n")
     monkeypatch.syspath_prepend(Path("target").absolute())
     Path("faulty.py").write_text(FAULTY.format(fault="import aside; aside.look_up()"))
