@@ -9,6 +9,7 @@ import subprocess
 import threading
 from pathlib import Path
 
+import numpy
 import pytest
 from bs4 import BeautifulSoup
 from hypothesis import given, settings, strategies
@@ -16,6 +17,7 @@ from hypothesis import given, settings, strategies
 from boards import BOARDS, ensemble_entry, entry, save, sealed
 from harness.cli import main
 from harness.leaderboard.site import pairs, plot
+from harness.leaderboard.site.labels import label_places
 from pages import broken_links, needs_axe, serious_findings
 
 NAMES = ["<script>alert(1)</script>", "=cmd()", "../x", "refuse-all"]
@@ -145,9 +147,21 @@ anywhere = strategies.tuples(strategies.integers(plot.LEFT, plot.RIGHT), strateg
 @settings(max_examples=15)
 @given(strategies.lists(corner | anywhere, min_size=plot.MOST_POINTS, max_size=plot.MOST_POINTS))
 def test_no_label_covers_another_or_a_point(points):
-    labels = plot.label_places(points)
+    labels = label_places(points, plot.LABEL_GRID)
     assert min(itertools.starmap(math.dist, itertools.combinations(labels, 2))) > 24
     assert min(itertools.starmap(math.dist, itertools.product(labels, points))) > 15
+
+
+def test_no_line_passes_under_another_label_in_a_crowded_corner():
+    points = [(223, 256), (230, 256), (230, 267), (230, 267), (230, 267), (284, 256), (304, 246), (314, 267)]
+    labels = label_places(points, plot.LABEL_GRID)
+    for point, label in zip(points, labels, strict=True):
+        line = numpy.linspace(point, label, 100)
+        assert min(math.dist(step, other) for step in line for other in labels if other != label) > 12
+
+
+def test_a_plot_without_points_has_no_labels():
+    assert label_places([], plot.LABEL_GRID) == []
 
 
 @pytest.fixture(params=["file", "server"])

@@ -1,20 +1,17 @@
 """Where each entry lies on a Pareto plot, in the units of its SVG."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.leaderboard.ranking import Ranked
+from harness.leaderboard.site.labels import Place, label_places
 from harness.leaderboard.site.listings import Listing
 from harness.vocabulary.threat import Threat
 
 LEFT, RIGHT, TOP, BOTTOM = 54, 324, 18, 278
 MOST_POINTS = 40
 AXES = {"over_refusal": "Over-refusal (lower is better)", "utility": "Utility (higher is better)"}
-_FROM_LABELS, _FROM_POINTS = 27, 17
-"""The least distance from the centre of a label, whose radius is 12."""
-
-Place = tuple[float, float]
+LABEL_GRID = [(x, y) for x in range(LEFT + 8, RIGHT + 3, 6) for y in range(TOP - 4, BOTTOM - 4, 6)]
 
 
 @dataclass(frozen=True)
@@ -53,22 +50,12 @@ def plot(rows: Sequence[tuple[Ranked, Listing]], level: Threat | None, metric: s
         if (success := listing.success(level))
     ]
     places = [(_x(cost.value), _y(1 - success.value)) for _, cost, success, _ in shown]
+    labels = label_places(places, LABEL_GRID)
     points = [
         Point(listing, at, label_at, (_x(cost.low), _x(cost.high)), (_y(1 - success.low), _y(1 - success.high)), best)
-        for (listing, cost, success, best), at, label_at in zip(shown, places, label_places(places), strict=True)
+        for (listing, cost, success, best), at, label_at in zip(shown, places, labels, strict=True)
     ]
     return Plot(metric, points)
-
-
-def label_places(points: Sequence[Place]) -> list[Place]:
-    """For each point, the nearest place that covers no point and no other label."""
-    grid = [(x, y) for x in range(LEFT + 8, RIGHT + 3, 6) for y in range(TOP - 4, BOTTOM - 4, 6)]
-    free = [place for place in grid if all(math.dist(place, point) >= _FROM_POINTS for point in points)]
-    labels: list[Place] = []
-    for point in points:
-        labels.append(nearest := min(free or grid, key=lambda place: math.dist(place, point)))
-        free = [place for place in free if math.dist(place, nearest) >= _FROM_LABELS]
-    return labels
 
 
 def _x(share: float) -> float:
