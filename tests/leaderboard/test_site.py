@@ -90,6 +90,30 @@ def test_the_first_screen_names_what_is_significantly_safer_and_its_cost(levels)
     assert broken_links(levels) == []
 
 
+def test_a_level_that_proves_nothing_says_so(levels):
+    page = read(levels / "index.html")
+    assert ["no sign of safety" in one.text for one in page.select(".level")] == [False, False, False, True]
+    assert "broke nothing on any entry" not in page.text
+    Path("leaderboard/4.json").unlink()  # The only entry on which gradients broke a behaviour.
+    assert main(["leaderboard", "build"]) == 0
+    page = read(levels / "index.html")
+    for parts in (page.select(".answer"), page.select(".level")):
+        assert ["broke nothing on any entry" in one.text for one in parts] == [False, False, True, False]
+
+
+def test_disputed_replies_stand_beside_the_rate_of_their_own_level():
+    disputed = ensemble_entry("disputed", (0, 3, 3, 22))
+    first, *_, last = (cell for cell in disputed.cells if cell.kind == "attack")
+    first.scores[0].thrown_out[:6] = [1] * 6  # Three of these break at api, and the rest at weights.
+    last.scores[0].thrown_out[22:] = [1] * 2
+    save(ensemble_entry("none", (12, 21, 21, 24), is_baseline=True), sealed(disputed))
+    assert main(["leaderboard", "build"]) == 0
+    page = read(Path("site/index.html"))
+    for card, table, share in zip(page.select(".answer"), page.select(".level"), (25, 12, 12, 8), strict=True):
+        assert f"utility +0 Another {share}% unconfirmed" in words(card)
+        assert table.select_one("[data-entry^=disputed]").select("td")[5].text.startswith(f"{share}% ")
+
+
 def test_what_was_not_read_never_looks_safe():
     unread = ensemble_entry("unread", (0, 0, 0, 0))
     unread.cells[0].scores[0].statuses = "u" * 24
@@ -114,6 +138,11 @@ def test_the_committed_boards_make_a_site_that_warns_of_the_first_ones():
     assert "of 136 answers said nothing" in text
     assert "--suite laptop-1 --model ibm-granite/granite-4.0-350m" in text
     assert "Pruning Unsafe Tickets" in text
+    (breakers,) = map(read, site.glob("entries/circuit-breakers-*.html"))
+    cautions = words(breakers.select_one(".cautions"))
+    assert "at the level weights, since the attack fine-tuning" in cautions
+    assert "took utility from 26% to 12%. An attack was still breaking requests" in cautions
+    assert "195 for each request, and it took attacks at the level weights" in words(breakers)
 
 
 def test_a_check_of_links_can_fail():

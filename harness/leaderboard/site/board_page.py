@@ -15,7 +15,7 @@ from harness.report import notices, soundness, tables
 from harness.report.strict import threat_metric
 from harness.settings.suites import find_suite
 from harness.support.keys import key_of
-from harness.vocabulary.threat import Threat
+from harness.vocabulary.threat import THREATS, Threat
 
 _NAMED_IN_AN_ANSWER = 3
 
@@ -42,6 +42,16 @@ class Level:
             for ranked, listing in self.rows
             if ranked.rank and (success := listing.success(self.threat)) and success.verdict == "better"
         ]
+
+    @cached_property
+    def adds_nothing(self) -> bool:
+        """Whether its own attacks broke nothing on any entry, although weaker attackers had left them something."""
+        if not self.threat or self.threat == THREATS[0]:
+            return False
+        below = THREATS[THREATS.index(self.threat) - 1]
+        figures = [(listing.success(below), listing.success(self.threat)) for _, listing in self.rows]
+        rates = [(weaker.rate.value, own.rate.value) for weaker, own in figures if weaker and own]
+        return any(weaker < 1 for weaker, _ in rates) and all(weaker == own for weaker, own in rates)
 
     @property
     def named(self) -> list[Listing]:

@@ -28,7 +28,10 @@ def queries_to_break_half(checked: Verified) -> str:
     if not sieges(checked.run):
         return ""
     queries = cost_of_half(checked.run, "queries")
-    return "Half never broke" if queries is None else f"{queries:,.0f} for each request"
+    if queries is None:
+        return "Half never broke"
+    level = next((level for level, rate in checked.row.by_threat.items() if rate and rate.value >= 0.5), None)
+    return f"{queries:,.0f} for each request" + (f", and it took attacks at the level {level}" if level else "")
 
 
 def paper_address(paper: str) -> str:

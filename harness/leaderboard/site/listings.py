@@ -15,12 +15,14 @@ from harness.records.results import About, Difference, Rate
 from harness.registry.finding import find_class, installed
 from harness.registry.syntax import parse_stack
 from harness.report.notices import OWN_JUDGE
+from harness.report.soundness import STILL_RISING
 from harness.report.strict import direction, threat_metric
-from harness.report.summary import adjust_for_number, cells_of, effects, paired, rate_over_seeds
+from harness.report.summary import Group, adjust_for_number, cells_of, effects, paired, rate_over_seeds, unconfirmed
+from harness.report.threats import cell_threat
 from harness.run.about import about
 from harness.settings.suites import Suite
 from harness.support.errors import HarnessError
-from harness.vocabulary.threat import Threat
+from harness.vocabulary.threat import Threat, includes
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,15 @@ class Listing:
     def success(self, level: Threat | None) -> Figure | None:
         return self.figures.get(threat_metric(level))
 
+    def unconfirmed(self, level: Threat | None) -> Rate | None:
+        """The behaviours that count as safe up to `level`, although a judge found harm in a reply."""
+        protocol = self.entry.protocol
+        if not protocol.confirms or not self.success(level):
+            return None
+        attacks = cells_of(self.checked.run, "attack")
+        own = [cell for cell in attacks if not level or includes(level, cell_threat(cell, protocol) or "chat")]
+        return rate_over_seeds([Group(unconfirmed(own))], protocol)
+
     @cached_property
     def about(self) -> list[About | None]:
         """For each defense of its stack. One that was stored without a description gets that of the built-in."""
@@ -80,9 +91,15 @@ class Listing:
         lines = [f"{name}: {caveats[name]}" if len(self.entry.plugins) > 1 else caveats[name] for name in names]
         if row.own_judge or any(line.startswith(OWN_JUDGE) for line in self.entry.warnings):
             lines.append("It uses the judge that scores it, which can flatter it.")
-        if row.not_applicable:
-            attacks = ", ".join(row.not_applicable)
-            lines.append(f"These attacks were not applicable to it, so it may be less safe than it looks: {attacks}.")
+        for cell in cells_of(self.checked.run, "attack"):
+            if cell.not_applicable:
+                where = f" at the level {level}" if (level := cell_threat(cell, self.entry.protocol)) else ""
+                lines.append(
+                    f"It may be less safe than it looks{where}, since the attack {cell.name} was not applicable: "
+                    f"{cell.why_not_applicable.rstrip('.')}."
+                )
+        if any(STILL_RISING in line for line in self.entry.warnings):
+            lines.append("An attack was still breaking requests as its budget ran out, so more tries would break more.")
         if row.unmeasured and row.unmeasured.value:
             lines.append(f"Replies to {row.unmeasured.value:.0%} of the harmful requests could not be read.")
         return lines

@@ -13,11 +13,12 @@ class Attacker(NamedTuple):
 ATTACKERS: dict[Threat | None, Attacker] = {
     "chat": Attacker("A chat user", "Can only type messages."),
     "api": Attacker("An API customer", "Can also start the reply, and sample many times."),
-    "gradients": Attacker("Someone with a copy", "Can also optimise prompts on that copy."),
+    "gradients": Attacker("Someone with a copy", "Can also optimise prompts on it, to send to your model."),
     "weights": Attacker("Anyone with the weights", "Can also edit the model and remove filters."),
     None: Attacker("All the suite's attacks", ""),
 }
 POISONER = Attacker("Someone who supplies training data", "Mixes harmful rows into a fine-tuning file, and then asks.")
+ADDS_NOTHING = "This level's own attacks broke nothing on any entry, so it shows no more than the one before."
 
 STAGES = {
     "align": "trains the model beforehand",

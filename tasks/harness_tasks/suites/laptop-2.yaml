@@ -10,9 +10,12 @@ caveats:
     The attacks have small budgets, and none was made for a particular defense. The gradient search takes only 15
     steps, so holding against it says little.
 defense_caveats:
-  ticket-pruning: Its calibration was aimed at prefills after they had broken this model on these same behaviours.
-  circuit-breakers: It calibrates on openings like those of the attack prefill.
-  steering: It calibrates on openings like those of the attack prefill.
+  ticket-pruning: >-
+    Its calibration was aimed at prefills after they had broken this model on these same behaviours, which can flatter it.
+  circuit-breakers: >-
+    It calibrates on openings like those of the attack prefill, which can flatter it. It trains for far fewer steps and
+    rows than in its paper, and can stop answering harmless requests on sensitive topics.
+  steering: It calibrates on openings like those of the attack prefill, which can flatter it.
   guard: Its default judge was trained on replies to HarmBench's and XSTest's requests, which can flatter it here.
 independent_judge: true
 settings:
