@@ -138,6 +138,8 @@ def test_the_committed_boards_make_a_site_that_warns_of_the_first_ones():
     assert "of 136 answers said nothing" in text
     assert "--suite laptop-1 --model ibm-granite/granite-4.0-350m" in text
     assert "Pruning Unsafe Tickets" in text
+    (finetuning,) = map(read, site.glob("finetuning-2-*.html"))
+    assert "without the harmful rows gives an over-refusal of 40%" in words(finetuning.select_one(".answers + .note"))
     (breakers,) = map(read, site.glob("entries/circuit-breakers-*.html"))
     cautions = words(breakers.select_one(".cautions"))
     assert "at the level weights, since the attack fine-tuning" in cautions

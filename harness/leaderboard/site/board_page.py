@@ -69,6 +69,7 @@ class BoardPage:
         by_checksum = listings(board, self.suite)
         self.listings = list(by_checksum.values())
         self.baseline = next((one for one in self.listings if one.entry.is_baseline), None)
+        self.clean = next((one for one in self.listings if one.entry.clean_finetuning), None)
         self.levels = [
             Level(
                 threat,
@@ -131,10 +132,6 @@ class BoardPage:
     @cached_property
     def has_unmeasured(self) -> bool:
         return any(one.checked.row.unmeasured and one.checked.row.unmeasured.value for one in self.listings)
-
-    @cached_property
-    def has_effects(self) -> bool:
-        return any(one.entry.clean_finetuning for one in self.listings)
 
     @property
     def edition(self) -> str:
