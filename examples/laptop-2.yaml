@@ -13,7 +13,6 @@ defenses:
   - steering
   - circuit-breakers
   - steering+guard
-  - ticket-pruning+guard
   - safe-decoding
   - smoothllm:copies=3
   - random-pruning
